@@ -1,0 +1,1 @@
+"""Muster runs one job file locally, on Slurm or on ssh hosts, and says how it ended."""

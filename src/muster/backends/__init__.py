@@ -1,0 +1,1 @@
+"""The way from the client to the machine that holds a submission."""

@@ -1,0 +1,1 @@
+"""What Muster stores: plans, states and the layout of a run folder. Standard library only."""

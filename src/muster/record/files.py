@@ -1,0 +1,56 @@
+"""Atomic JSON files. Run folders live on NFS and Lustre, so there are no locks: only rename and link."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from muster.record.errors import MusterError
+from muster.record.version import FORMAT
+
+TYPE_CHECKING = False  # keepers import this module, and `typing` would slow every one of them
+if TYPE_CHECKING:
+    from typing import Any
+
+    StrPath = str | os.PathLike[str]
+
+
+def write_bytes(path: StrPath, data: bytes, *, exclusive: bool = False) -> bool:
+    """Put `data` at `path` whole or not at all. With `exclusive`, say whether this call created it."""
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+        (os.link if exclusive else os.replace)(draft, path)
+    except FileExistsError:
+        return False
+    finally:
+        if os.path.lexists(draft):
+            os.unlink(draft)
+    return True
+
+
+def write_json(path: StrPath, record: dict[str, Any], *, exclusive: bool = False) -> bool:
+    return write_bytes(path, json.dumps({"format": FORMAT, **record}).encode() + b"\n", exclusive=exclusive)
+
+
+def read_json(path: StrPath) -> dict[str, Any] | None:
+    """The record at `path`, or None when it is absent or damaged."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return parse_record(file.read(), path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def parse_record(data: bytes, path: StrPath) -> dict[str, Any] | None:
+    try:
+        record = json.loads(data.decode())
+    except ValueError:
+        return None
+    if not isinstance(record, dict):
+        return None
+    if record.pop("format", FORMAT) > FORMAT:
+        raise MusterError(f"{os.fspath(path)} was written by a newer Muster; upgrade to read it")
+    return record

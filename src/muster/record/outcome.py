@@ -1,0 +1,80 @@
+"""How tasks, attempts and runs ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.record.states import FINAL_STATES
+
+
+@dataclass
+class TaskEnd:
+    """A keeper's record of one task."""
+
+    name: str  # also the stem of its log
+    group: str
+    host: str
+    rank: int  # of the task itself, or the first of those that it launches
+    ranks: int  # how many ranks it stands for: procs_per_node with `per: node`, else 1
+    exit_code: int  # 128 + the signal when one killed it
+    signal: int | None = None
+    stopped: str | None = None  # why Muster or the scheduler had already told it to stop
+    fault: str | None = None  # a cause that the keeper knows for certain, such as `disk`
+    message: str | None = None  # the keeper's evidence for `fault`
+    time: float = 0.0  # by its host's clock
+
+
+@dataclass
+class Verdict:
+    state: str
+    cause: str | None = None
+    exit_code: int | None = None
+    rank: int | None = None
+    host: str | None = None
+    task: str | None = None  # whose log holds the evidence
+    evidence: str | None = None
+    advice: str | None = None
+    inferred: bool = False  # worked out by a reader, because the conductor could not record it
+
+
+@dataclass
+class RunRecord:
+    """All that is known of a run now. Its public fields are those of `--json`."""
+
+    id: str
+    name: str
+    state: str
+    sweep: str | None = None
+    label: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    cluster: str = ""
+    cause: str | None = None
+    exit_code: int | None = None
+    rank: int | None = None
+    host: str | None = None
+    task: str | None = None
+    evidence: str | None = None
+    advice: str | None = None
+    inferred: bool = False
+    reason: str | None = None  # why it waits, was skipped, was not retried or cannot be reached
+    attempts: int = 0
+    hosts: list[str] = field(default_factory=list)
+    job_id: str | None = None
+    dir: str = ""
+    output: str = ""
+    submitted: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    elapsed: float | None = None  # seconds spent in attempts
+    gpus: int = 0
+    gpu_name: str | None = None
+    services: dict[str, list[str]] = field(default_factory=dict)  # each replica's host:port
+    hooks: dict[str, int] = field(default_factory=dict)  # exit codes
+    uploads: list[dict[str, Any]] = field(default_factory=list)  # to, state (pending, done, failed), error
+    finishing: bool = False  # the verdict stands, and hooks or uploads are still at work
+
+    @property
+    def done(self) -> bool:
+        return self.state in FINAL_STATES and not self.finishing

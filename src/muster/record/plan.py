@@ -1,0 +1,133 @@
+"""A plan: one run, fully resolved, as plain data. Durations are seconds and paths are the hosts' own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+MAIN = "run"  # the name of the group that runs the job's `run`
+
+
+@dataclass
+class Container:
+    image: str | None = None
+    exec: str | None = None  # the name of an existing container, instead of an image
+    runtime: str = "auto"
+    mounts: list[str] = field(default_factory=list)  # SOURCE:TARGET[:ro], both absolute
+    options: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Probe:
+    """A service is ready when every test that is set here passes."""
+
+    http: str | None = None  # a path on the service's port
+    status: int = 200
+    body: str | None = None  # a pattern
+    tcp: bool = False
+    log: str | None = None  # a pattern
+    command: list[str] | None = None
+    timeout: float = 1800.0
+
+
+@dataclass
+class Replica:
+    nodes: list[int]  # positions in the run's hosts
+    gpus: list[int] | None = None  # positions in the run's GPUs on each of them; None hides none
+
+
+@dataclass
+class Group:
+    """Tasks that share a command: the job's `run`, a service or a hook."""
+
+    name: str
+    command: list[str]
+    replicas: list[Replica]
+    per: str = "node"  # node, rank or job; `job` is one task on the replica's first node
+    procs_per_node: int = 1
+    env: dict[str, str] = field(default_factory=dict)
+    container: Container | None = None
+    builtin: bool = False  # `command` holds the arguments of a program of Muster's own runtime
+    after: list[str] = field(default_factory=list)
+    ports: list[str] = field(default_factory=list)  # named ports beside $MUSTER_PORT
+    ready: Probe | None = None
+    on_failure: str = "fail"  # fail, restart or ignore
+
+
+@dataclass
+class Stop:
+    signal: str = "TERM"
+    grace: float = 30.0
+
+
+@dataclass
+class Retry:
+    max: int = 0  # attempts after the first
+    causes: list[str] = field(default_factory=list)
+    backoff: float = 5.0  # before the first retry; it doubles each time
+
+
+@dataclass
+class Checkpoints:
+    dir: str  # relative to the output
+    pattern: str = "*"
+    keep: int | None = None  # None keeps all
+    every: float = 300.0
+
+
+@dataclass
+class Results:
+    require: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    patterns: dict[str, str] = field(default_factory=dict)
+    skip_steps: int | None = None
+    profile: str | None = None
+    peak_tflops: float | None = None  # of one GPU, for MFU
+
+
+@dataclass
+class Upload:
+    to: str
+    endpoint_url: str | None = None
+    when: str = "always"  # or success
+    exact: bool = False
+    checkpoints: bool = False
+
+
+@dataclass
+class Plan:
+    id: str
+    name: str
+    workdir: str
+    output: str
+    run: Group | None  # None for a job of services alone
+    services: list[Group] = field(default_factory=list)  # each after those that it waits for
+    hooks: list[Group] = field(default_factory=list)  # named on_success, on_failure and always
+    label: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    nodes: int = 1
+    gpus_per_node: int | None = None
+    cpus_per_task: int | None = None
+    mem: str | None = None  # as sbatch takes it
+    time: float | None = None
+    slurm: dict[str, str | bool] = field(default_factory=dict)  # long options; True is a bare flag
+    srun: dict[str, str | bool] = field(default_factory=dict)
+    array_index: int | None = None  # the $SLURM_ARRAY_TASK_ID that an sbatch script asked for
+    interface: str | None = None
+    code: str | None = None  # the hash of the snapshot
+    pass_env: list[str] = field(default_factory=list)  # names or patterns; values are never stored
+    secrets: list[str] = field(default_factory=list)  # names; a trailing ? marks an optional one
+    files: dict[str, str] = field(default_factory=dict)  # path in the output -> text
+    after: list[str] = field(default_factory=list)  # runs
+    stop: Stop = field(default_factory=Stop)
+    hang_timeout: float | None = None
+    retry: Retry = field(default_factory=Retry)
+    checkpoints: Checkpoints | None = None
+    preflight: bool = False
+    results: Results = field(default_factory=Results)
+    uploads: list[Upload] = field(default_factory=list)
+
+    @property
+    def groups(self) -> list[Group]:
+        return [*self.services, self.run] if self.run else self.services

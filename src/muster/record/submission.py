@@ -1,0 +1,56 @@
+"""A submission: one run or one sweep, and the cluster that it went to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Cluster:
+    name: str
+    backend: str  # local, slurm or ssh
+    login: str | None = None
+    hosts: list[str] = field(default_factory=list)  # the ssh pool, in rank order
+    gpus_per_node: int | None = None
+    root: str | None = None  # None: $MUSTER_HOME on this machine, ~/.muster on another
+    python: str | None = None
+    lease: float = 30.0  # how long an ssh host and its conductor bear each other's silence
+    signatures: list[dict[str, str]] = field(default_factory=list)  # cause, pattern and perhaps advice
+
+
+@dataclass
+class Point:
+    """The part of a plan that `status` shows, so that it need not read the plans."""
+
+    name: str
+    label: str
+    params: dict[str, Any]
+    tags: list[str]
+    output: str
+
+
+@dataclass
+class Submission:
+    id: str
+    name: str
+    cluster: Cluster
+    points: list[Point]
+    folder: str = ""  # where its records are, on the machine that conducts it
+    head: str | None = None  # that machine as ssh names it; None for the submitter's own
+    created: float = 0.0
+    sweep: bool = False
+    max_running: int | None = None
+    memory_grows_with: list[str] = field(default_factory=list)
+    derived: list[str] = field(default_factory=list)  # the params that `derive` made
+    version: str = ""
+    source: str | None = None  # the job file
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+
+    def run_id(self, index: int) -> str:
+        return run_id(self.id, index if self.sweep else None)
+
+
+def run_id(submission: str, index: int | None) -> str:
+    return submission if index is None else f"{submission}.{index}"
