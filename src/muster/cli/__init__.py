@@ -1,0 +1,64 @@
+"""The `muster` command: parsing and presentation only."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+import click
+
+from muster.record.errors import MusterError, Unreachable
+from muster.record.version import __version__
+
+# Loaded on demand, so that each command pays only for its own imports.
+COMMANDS = {
+    "run": "muster.cli.launch:run",
+    "submit": "muster.cli.launch:submit",
+    "status": "muster.cli.status:status",
+    "logs": "muster.cli.logs:logs",
+    "wait": "muster.cli.control:wait",
+    "cancel": "muster.cli.control:cancel",
+    "rerun": "muster.cli.control:rerun",
+    "diagnose": "muster.cli.diagnose:diagnose",
+    "check": "muster.cli.check:check",
+    "metrics": "muster.cli.metrics:metrics",
+    "report": "muster.cli.report:report",
+    "sync": "muster.cli.sync:sync",
+    "collect": "muster.cli.housekeeping:collect",
+    "import": "muster.cli.import_:import_",
+    "init": "muster.cli.housekeeping:init",
+    "clean": "muster.cli.housekeeping:clean",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(importlib.import_module(module), name)
+        return command
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="muster %(version)s")
+def muster() -> None:
+    """Run a job locally, on Slurm or on ssh hosts, and learn how it ended and why."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        muster(prog_name="muster")
+    except MusterError as error:
+        click.echo(f"muster: {error}", err=True)
+        sys.exit(1 if isinstance(error, Unreachable) else 2)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        click.echo(f"muster: {place}{error.strerror or error}", err=True)
+        sys.exit(2)

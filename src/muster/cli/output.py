@@ -1,0 +1,28 @@
+"""Tables and JSON for the terminal."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+import click
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def print_json(rows: Iterable[object]) -> None:
+    """One array, with a row on each line."""
+    click.echo("[" + ",\n ".join(json.dumps(row, allow_nan=False) for row in rows) + "]")
+
+
+def printable(value: object) -> str:
+    """Text from a log or a job file must not steer the terminal."""
+    return "" if value is None else _CONTROL.sub(" ", str(value))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns that `awk` and `grep` can read. None is an empty cell."""
+    cells = [list(headers), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

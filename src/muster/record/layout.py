@@ -1,0 +1,116 @@
+"""The one owner of paths. docs/records.md describes the files.
+
+Paths are plain strings: keepers import this module, and `status` builds tens of thousands of them.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+
+
+class Root:
+    """A cluster's `root`, or the client's $MUSTER_HOME."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.runs = f"{path}/runs"
+
+    def submission(self, submission_id: str) -> SubmissionFolder:
+        return SubmissionFolder(f"{self.runs}/{submission_id}")
+
+    def runtime(self, digest: str) -> str:
+        return f"{self.path}/runtime/{digest}"
+
+    def code(self, digest: str) -> str:
+        return f"{self.path}/code/{digest}"
+
+
+class SubmissionFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.record = f"{path}/submission.json"
+        self.plans = f"{path}/plans.jsonl"
+        self.plan_offsets = f"{path}/plans.offsets"
+        self.last_seen = f"{path}/last-seen.json"
+
+    @property
+    def root(self) -> Root:
+        return Root(os.path.dirname(os.path.dirname(self.path)))
+
+    def launch(self, number: int) -> str:
+        return f"{self.path}/launch-{number}.json"
+
+    def launch_file(self, number: int, name: str) -> str:
+        return f"{self.path}/launch-{number}.{name}"
+
+    def run(self, index: int | None) -> RunFolder:
+        """A sweep's point, or with None the submission's only run."""
+        return RunFolder(self.path if index is None else f"{self.path}/{index}")
+
+
+class RunFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.state = f"{path}/state.json"
+        self.output = f"{path}/output"
+        self.uploads = f"{path}/uploads.json"
+
+    def claim(self, launch: int, turn: int) -> str:
+        return f"{self.path}/claim-{launch}.{turn}.json"
+
+    def stop_request(self, launch: int) -> str:
+        return f"{self.path}/stop-{launch}.json"
+
+    def inferred(self, launch: int) -> str:
+        return f"{self.path}/inferred-{launch}.json"
+
+    def attempt(self, number: int) -> AttemptFolder:
+        return AttemptFolder(f"{self.path}/attempt-{number}")
+
+    def attempts(self) -> list[int]:
+        return sorted(map(int, _stems(self.path, "attempt-", "")))
+
+
+class AttemptFolder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.logs = f"{path}/logs"
+        self.ends = f"{path}/ends"
+        self.stacks = f"{path}/stacks"
+        self.verdict = f"{path}/verdict.json"
+        self.launcher_log = f"{path}/launcher.log"
+        self.preflight = f"{path}/preflight.json"
+
+    def log(self, task: str) -> str:
+        return f"{self.logs}/{task}.log"
+
+    def end(self, task: str) -> str:
+        return f"{self.ends}/{task}.json"
+
+    def errors(self, task: str) -> str:
+        """Where torchrun is told to put its error file."""
+        return f"{self.ends}/{task}.error"
+
+    def tasks(self) -> list[str]:
+        return sorted(_stems(self.logs, "", ".log"), key=natural_order)
+
+    def ended_tasks(self) -> list[str]:
+        return _stems(self.ends, "", ".json")
+
+
+def natural_order(name: str) -> list[int | str]:
+    """A sort key that puts rank-2 before rank-10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _stems(folder: str, prefix: str, suffix: str) -> list[str]:
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    return [
+        name[len(prefix) : len(name) - len(suffix)]
+        for name in names
+        if name.startswith(prefix) and name.endswith(suffix)
+    ]

@@ -1,0 +1,32 @@
+"""The runtime's programs, and how to start one on this host."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+PROGRAMS = {
+    "agent": "muster.runtime.agent:main",
+    "check": "muster.runtime.check.host:main",
+    "conduct": "muster.runtime.conductor:main",
+    "dispatch": "muster.runtime.dispatcher:main",
+    "keep": "muster.runtime.keeper.keeper:main",
+    "script": "muster.runtime.script.wrapper:main",
+    "survey": "muster.runtime.ssh.survey:main",
+    "tend": "muster.runtime.slurm.feeder:main",
+    "unload": "muster.runtime.transfer:main",
+}
+
+# The folder that holds the `muster` package: on a host, an unpacked archive.
+HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def command(program: str, *args: object, home: str = HOME, python: str = sys.executable) -> list[str]:
+    # -IS keeps the user's PYTHONPATH and site-packages out of Muster, and starts faster.
+    return [python, "-IS", f"{home}/muster/runtime/__main__.py", program, *map(str, args)]
+
+
+def run(program: str, args: list[str]) -> int:
+    module, function = PROGRAMS[program].split(":")
+    status: int = getattr(__import__(module, fromlist=[function]), function)(args)
+    return status
