@@ -1,0 +1,70 @@
+"""Fixtures that put a test in front of a real backend. docs/development.md describes them."""
+
+import contextlib
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import tools  # noqa: E402
+from support.cluster import OFFLINE, Cluster  # noqa: E402
+from support.lab import Lab  # noqa: E402
+
+os.environ.update(OFFLINE, PATH=tools.PATH)
+
+
+@pytest.fixture(scope="session")
+def session_lab():
+    """This pytest process's own lab, started when a test first needs it."""
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(session_lab):
+    """The lab, with every host up and the queue empty again after the test."""
+    yield session_lab
+    session_lab.reset()
+
+
+@pytest.fixture
+def slurm_with():
+    """`slurm_with("MaxArraySize=4")` is like `slurm`, on a second lab with those lines in slurm.conf."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*lines, nodes=2):
+            lab = stack.enter_context(Lab(nodes, "\n".join(lines)))
+            return stack.enter_context(Cluster.slurm(lab))
+
+        yield start
+
+
+@pytest.fixture
+def local(tmp_path):
+    with Cluster.local(tmp_path) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(lab):
+    with Cluster.slurm(lab) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def ssh(lab):
+    with Cluster.ssh(lab) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def laptop(lab):
+    """A client that reaches the lab only by ssh: it has none of the cluster's files and no Slurm."""
+    with Cluster.laptop(lab) as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["local", "slurm", "ssh"])
+def cluster(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,134 @@
+"""The lab (lab/lab), driven from Python."""
+
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+from support.tools import CHECKOUT, VENV_BIN, unavailable
+from support.waiting import wait_until
+
+SCRIPT = str(CHECKOUT / "lab/lab")
+
+
+class Lab:
+    """Real Slurm and sshd on `login` and the `nodes`. Use it as a context manager."""
+
+    def __init__(self, nodes=4, slurm_conf=""):
+        self.name = f"test-{secrets.token_hex(3)}"
+        self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
+        self.dir = Path("/var/tmp/muster-lab", self.name)
+        self.home = self.dir / "home/lab"  # the hosts see it here too, as well as at /home/lab
+        self.laptop_home = self.dir / "private/laptop/home/lab"
+        outside = [prefix for prefix in (sys.prefix, sys.base_prefix) if _needs_sharing(prefix)]
+        self.environ = {
+            **os.environ,
+            "LAB_NAME": self.name,
+            "LAB_OWNER": str(os.getpid()),
+            "LAB_PATH": str(VENV_BIN),
+            "LAB_SHARE": ":".join(outside),
+            "LAB_SLURM_CONF": slurm_conf,
+        }
+        self._off = set()
+        self._cut = set()
+
+    def __enter__(self):
+        if os.geteuid() != 0 or not os.path.exists("/etc/debian_version"):
+            unavailable("the lab needs root on Debian")
+        # The lab's user cannot write bytecode into the checkout, and would compile Muster at every start.
+        subprocess.run([sys.executable, "-m", "compileall", "-qq", CHECKOUT / "src"])
+        try:
+            self._control("up", len(self.nodes))
+        except BaseException:
+            self._control("down")
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._control("down")
+
+    def command(self, host, *args):
+        """The arguments that run `args` on a host as the ordinary user, given `self.environ`."""
+        return [SCRIPT, "on", host, *map(str, args)]
+
+    def on(self, host, *args, **options):
+        return self._control("on", host, *args, **options)
+
+    def root(self, host, *args, **options):
+        return self._control("root", host, *args, **options)
+
+    def off(self, host):
+        """Cut the power."""
+        self._off.add(host)
+        self._control("off", host)
+
+    def boot(self, host):
+        self._control("boot", host)
+
+    def cut(self, host):
+        """Unplug the network."""
+        self._cut.add(host)
+        self._control("cut", host)
+
+    def join(self, host):
+        self._control("join", host)
+
+    def reset(self):
+        """Bring every host back, empty the queue and wait until every node is idle."""
+        while self._cut:
+            self.join(self._cut.pop())
+        while self._off:
+            self.boot(self._off.pop())
+        wait_until(self._settle, timeout=120, what="the lab's nodes to be idle")
+
+    def _settle(self):
+        script = "squeue -h -o job; sinfo -h -N -p batch -o '%N %t'"
+        seen = self.root("login", "sh", "-c", script, check=False).stdout.splitlines()
+        if seen == [f"{node} idle" for node in self.nodes]:
+            return True
+        self.root("login", "scancel", "--user=lab", check=False)
+        for node, _, state in (line.partition(" ") for line in seen):
+            if state.startswith(("down", "drain", "drng")):
+                self.root("login", "scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
+        return False
+
+    def path(self, path, host="login"):
+        """Where this process finds what `host` calls `path`."""
+        path = Path(path)
+        places = {
+            "/home/lab": self.laptop_home if host == "laptop" else self.home,
+            "/scratch": self.dir / "private" / host / "scratch",
+        }
+        for inside, outside in places.items():
+            if path.is_relative_to(inside):
+                return outside / path.relative_to(inside)
+        return path
+
+    def host_of(self, pid):
+        """The host that a process of this machine runs on, or None."""
+        try:
+            network = os.stat(f"/proc/{pid}/ns/net")
+        except OSError:
+            return None
+        for namespace in Path("/run/netns").glob(f"{self.name}.*"):
+            if os.path.samestat(namespace.stat(), network):
+                return namespace.suffix[1:]
+        return None
+
+    def _control(self, *args, check=True, input="", timeout=240):
+        result = subprocess.run(
+            [SCRIPT, *map(str, args)],
+            env=self.environ,
+            input=input,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+        )
+        assert not check or result.returncode == 0, f"lab {args}:\n{result.stdout}{result.stderr}"
+        return result
+
+
+def _needs_sharing(prefix):
+    return not any(Path(prefix).is_relative_to(visible) for visible in ("/usr", CHECKOUT))
