@@ -1,0 +1,49 @@
+# Every target sets up what it needs. docs/development.md has the details.
+PYTHON ?= python3
+WORKERS ?= 4
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/env/bin
+
+DEBIAN_PACKAGES := busybox-static chromium git nginx-light pdsh
+CONDA_PACKAGES := actionlint apptainer llama.cpp minio-server
+
+.PHONY: demo test lint bench chaos setup
+
+demo: export MUSTER_HOME := $(CURDIR)/build/demo
+demo: .venv/installed-demo
+	.venv/bin/muster run examples/train/job.yaml --on local
+	.venv/bin/muster run examples/train/sweep.yaml --on local
+	.venv/bin/muster report train-sweep --html build/demo/report.html
+	.venv/bin/muster report train-sweep
+
+test: setup
+	.venv/bin/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)
+
+lint: .venv/installed-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: setup
+	.venv/bin/python -m benchmarks $(ARGS)
+
+chaos: setup
+	.venv/bin/python -m chaos $(ARGS)
+
+setup: .venv/installed-dev .tools/installed
+	@if [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ]; then lab/lab install $(DEBIAN_PACKAGES); \
+	else echo "Not root on Debian: the tests that need the lab will be skipped."; fi
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+.tools/installed:
+	@if command -v micromamba >/dev/null; then set -ex; \
+	  micromamba create --yes --quiet -c conda-forge --prefix "$(CURDIR)/.tools/python3.9" python=3.9; \
+	  micromamba create --yes --quiet -c conda-forge --prefix "$(CURDIR)/.tools/env" $(CONDA_PACKAGES); \
+	  touch $@; \
+	else echo "No micromamba: the tests that need $(CONDA_PACKAGES) or Python 3.9 look on the PATH."; fi
