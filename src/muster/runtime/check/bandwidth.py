@@ -1,0 +1,84 @@
+"""Run all_reduce.py on every host, with the Python that has PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+from muster.runtime.check.findings import Finding, Report
+from muster.runtime.check.mesh import Mesh
+
+IMPORT_SECONDS = 90.0
+MEASURE_SECONDS = 150.0
+
+_SCRIPT = os.path.join(os.path.dirname(__file__), "all_reduce.py")
+
+
+def measure(mesh: Mesh, report: Report) -> list[Finding]:
+    python, gpus = _find_torch()
+    with socket.create_server(("", 0)) as spare:
+        offer = {"gpus": gpus, "port": spare.getsockname()[1]}
+    offers = [
+        offer for _, (_, offer) in sorted(mesh.gather("torch", offer, mesh.size, IMPORT_SECONDS).items())
+    ]
+    if python is None:
+        return [Finding("bandwidth", "skipped", "no Python on the PATH has PyTorch")]
+    if len(offers) < mesh.size or any(offer["gpus"] is None for offer in offers):
+        return [Finding("bandwidth", "skipped", "another host has no PyTorch")]
+    gpus = min(offer["gpus"] for offer in offers)
+    processes, backend = max(gpus, 1), "nccl" if gpus else "gloo"
+    if mesh.size * processes == 1:
+        return [Finding("bandwidth", "skipped", "an all-reduce needs two hosts or two GPUs")]
+    env = {
+        **os.environ,
+        "MASTER_PORT": str(offers[0]["port"]),
+        "WORLD_SIZE": str(mesh.size * processes),
+        "LOCAL_WORLD_SIZE": str(processes),
+    }
+    ranks = range(mesh.rank * processes, (mesh.rank + 1) * processes)
+    lines = _run([python, "-c", _source(), backend], [{**env, "RANK": str(rank)} for rank in ranks])
+    if results := [line for line in lines if line.startswith("speeds ")]:
+        report.speeds, report.collective = json.loads(results[0].partition(" ")[2]), backend
+        return []
+    reason = next((line for line in reversed(lines) if "Error" in line), "it did not finish")
+    return [Finding("bandwidth", "fail", f"the {backend} all-reduce failed: {reason[:200]}", "network")]
+
+
+def _source() -> str:
+    # Run by path, the script would put this folder on sys.path, ahead of PyTorch's own imports.
+    with open(_SCRIPT) as file:
+        return file.read()
+
+
+def _find_torch() -> tuple[str | None, int | None]:
+    """A Python that has PyTorch, and how many GPUs it sees."""
+    question = "import torch.distributed; print(torch.cuda.device_count())"
+    deadline = time.monotonic() + IMPORT_SECONDS
+    for python in dict.fromkeys(
+        filter(None, [shutil.which("python3"), shutil.which("python"), sys.executable])
+    ):
+        with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError, IndexError):
+            left = deadline - time.monotonic()
+            reply = subprocess.check_output([python, "-c", question], stderr=subprocess.DEVNULL, timeout=left)
+            return python, int(reply.split()[-1])
+    return None, None
+
+
+def _run(command: list[str], environments: list[dict[str, str]]) -> list[str]:
+    deadline = time.monotonic() + MEASURE_SECONDS
+    with tempfile.TemporaryFile() as output:
+        workers = [subprocess.Popen(command, env=env, stdout=output, stderr=output) for env in environments]
+        for worker in workers:
+            try:
+                worker.wait(deadline - time.monotonic())
+            except subprocess.TimeoutExpired:
+                worker.kill()
+        output.seek(0)
+        return output.read().decode(errors="replace").splitlines()

@@ -1,0 +1,178 @@
+"""The program that runs on each host, and what is concluded from its reports."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from support import tools
+
+from muster.record import codec
+from muster.runtime import programs
+from muster.runtime.check import adapters, assess, gpus, host, machine, peers
+from muster.runtime.check.findings import Report
+from muster.runtime.check.mesh import Mesh
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def problems(findings):
+    return {(one.check, one.status, *one.hosts) for one in findings if one.status in ("fail", "warn")}
+
+
+def assess_reports(*reports):
+    return assess({f"n{report.rank}": json.dumps(codec.encode(report)) for report in reports})
+
+
+def test_three_hosts_on_python_39_meet_and_all_reduce(tmp_path):
+    env = {
+        "PATH": tools.PATH,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "NNODES": "3",
+        "MUSTER_HOSTS": "localhost,localhost,localhost",
+        "MUSTER_OUTPUT": str(tmp_path / "not-made-yet"),
+        "MUSTER_CHECK_SECRET": "s",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    command = programs.command("check", "--bandwidth", python=tools.python39())
+    hosts = [
+        subprocess.Popen(command, env={**env, "NODE_RANK": str(rank)}, stdout=subprocess.PIPE, text=True)
+        for rank in range(3)
+    ]
+    findings = assess({f"n{rank}": process.communicate()[0] for rank, process in enumerate(hosts)})
+    everywhere = {one.check for one in findings if one.status == "pass" and len(one.hosts) == 3}
+    assert everywhere >= {"python", "ports", "clock", "interfaces", "memlock"}
+    assert any(one.message.startswith("gloo all-reduce") for one in findings)
+    assert [one for one in findings if one.status == "fail"] == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "fault", "visible", "expected", "words"),
+    [
+        *((tool, "", "", {}, "2 x") for tool in ("nvidia-smi", "amd-smi", "rocm-smi")),
+        *(
+            (tool, "ecc", "", {"ecc": "fail"}, "GPU 1 has 3")
+            for tool in ("nvidia-smi", "amd-smi", "rocm-smi")
+        ),
+        *(
+            (tool, "busy", "", {"gpu_processes": "warn"}, "stray (pid 77)")
+            for tool in ("nvidia-smi", "rocm-smi")
+        ),
+        *((tool, "hogged", "", {"gpu_processes": "fail"}, "70000 MiB") for tool in ("nvidia-smi", "amd-smi")),
+        *((tool, "guest", "", {"ecc": "skipped"}, "cannot be read") for tool in ("nvidia-smi", "amd-smi")),
+        ("nvidia-smi", "missing", "0,1", {"gpus": "fail"}, "1 GPUs found, 2 expected"),
+        ("nvidia-smi", "ecc", "0", {}, "1 x"),
+        ("nvidia-smi", "ecc", "GPU-1a", {"ecc": "fail"}, "1 x"),
+        ("nvidia-smi", "ecc", "4,5", {"ecc": "fail"}, "2 x"),
+        (
+            "nvidia-smi",
+            "lost",
+            "",
+            {"gpus": "fail", "gpu_processes": "skipped", "ecc": "skipped", "driver": "skipped"},
+            "device handle",
+        ),
+    ],
+)
+def test_gpus(tmp_path, monkeypatch, tool, fault, visible, expected, words):
+    (tmp_path / tool).write_text(
+        f"#!{sys.executable} -IS\n" + Path(__file__).with_name("gpu_tool.py").read_text()
+    )
+    (tmp_path / tool).chmod(0o755)
+    for name, value in {"PATH": str(tmp_path), "GPU_FAULT": fault, "CUDA_VISIBLE_DEVICES": visible}.items():
+        monkeypatch.setenv(name, value)
+    findings = gpus.examine(Report(0), wanted=len(visible.split(",")) if visible else 2)
+    assert {one.check: one.status for one in findings if one.status != "pass"} == expected
+    assert words in " ".join(one.message for one in findings)
+
+
+@pytest.mark.parametrize(
+    ("env", "status"),
+    [
+        ({}, "pass"),
+        ({"NCCL_IB_HCA": "=mlx5_1:1"}, "pass"),
+        ({"NCCL_IB_HCA": "mlx5_1"}, "fail"),  # a prefix of mlx5_10 too
+        ({"NCCL_IB_HCA": "=mlx5_1,mlx5_2"}, "fail"),
+        ({"NCCL_IB_HCA": "mlx5_2", "NNODES": "1"}, "warn"),
+        ({"NCCL_IB_HCA": "^=mlx5_1"}, "warn"),
+        ({"NCCL_IB_HCA": "mlx5_2", "NCCL_IB_DISABLE": "1"}, "skipped"),
+    ],
+)
+def test_infiniband(tmp_path, env, status):
+    for device, state in {"mlx5_1": "4: ACTIVE\n", "mlx5_10": "1: DOWN\n"}.items():
+        (tmp_path / device / "ports/1").mkdir(parents=True)
+        (tmp_path / device / "ports/1/state").write_text(state)
+    assert adapters.infiniband(adapters.read_ports(str(tmp_path)), {"NNODES": "2", **env}).status == status
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "status"),
+    [
+        ("NCCL_SOCKET_IFNAME", "ib,eth", "pass"),
+        ("NCCL_SOCKET_IFNAME", "^lo,docker", "pass"),
+        ("NCCL_SOCKET_IFNAME", "=eth", "fail"),
+        ("NCCL_SOCKET_IFNAME", "ib", "fail"),
+        ("GLOO_SOCKET_IFNAME", "eth", "fail"),
+    ],
+)
+def test_interfaces(name, value, status):
+    (finding,) = adapters.interfaces({"lo": True, "eth0": True, "ib0": False}, None, {name: value})
+    assert finding.status == status
+
+
+def test_an_output_that_cannot_be_written():
+    assert (machine.disk("/proc/out")[0].status, machine.disk("/proc/out")[0].cause) == ("fail", "disk")
+
+
+def test_a_check_that_breaks_or_hangs_never_passes():
+    never = threading.Event()
+    findings = host.run_all({"shm": lambda: 1 / 0, "names": never.wait, "disk": never.wait}, 0.2)
+    never.set()
+    assert [one.status for one in findings] == ["skipped", "skipped", "fail"]
+
+
+def test_a_host_without_the_secret_cannot_join(monkeypatch):
+    monkeypatch.setattr(peers, "MEET_SECONDS", 0.3)
+    master = ("127.0.0.1", free_port())
+    first, stranger = Mesh(0, 2, master, "right"), Report(1)
+    first.listen()
+    assert peers.meet(Mesh(1, 2, master, "wrong"), stranger) == []
+    assert list(first.gather("ports", None, 2, 0)) == [0]
+
+
+@pytest.mark.parametrize(
+    ("broken", "blamed"),
+    [({"01", "21"}, "n1"), ({"10", "12"}, "n1"), ({"10", "20"}, "n0")],
+    ids=["nothing gets in", "nothing gets out", "the first host"],
+)
+def test_only_the_host_at_fault_is_blamed_for_broken_links(broken, blamed):
+    reports = [
+        Report(me, links={str(to): "refused" * (f"{me}{to}" in broken) for to in range(3) if to != me})
+        for me in range(3)
+    ]
+    assert problems(assess_reports(*reports)) == {("ports", "fail", blamed)}
+
+
+def test_the_odd_host_is_found_by_comparison():
+    findings = assess_reports(
+        Report(0, gpus=8, driver="570", clock=0.0, speeds={"all": 1e9, "1": 1e9, "2": 9e9}),
+        Report(1, gpus=8, driver="570", clock=-60.0, speeds={"all": 1e9, "0": 1e9, "2": 1e9}),
+        Report(2, gpus=8, driver="535", clock=-60.1, speeds={"all": 1e9, "0": 9e9, "1": 1e9}),
+    )
+    assert problems(findings) == {
+        ("clock", "warn", "n0"),
+        ("bandwidth", "warn", "n1"),
+        ("driver", "warn", "n2"),
+    }
+
+
+def test_hosts_without_a_report_fail_as_one_finding():
+    (finding,) = assess({"a": None, "b": ""})
+    assert (finding.status, finding.cause, finding.hosts) == ("fail", "node_failure", ["a", "b"])
