@@ -1,0 +1,192 @@
+"""Works through runs' unfinished uploads, and keeps each run's uploads.json true."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from muster.record.errors import MusterError
+from muster.record.files import read_json, write_json
+from muster.record.layout import RunFolder
+from muster.record.plan import Plan, Upload
+from muster.results.upload.contents import checkpoint_paths, contents
+from muster.results.upload.destination import Postponed, Refused, Store, locate
+from muster.results.upload.folder import Folder
+from muster.results.upload.masking import Mask
+
+
+class Connection(Protocol):
+    files_per_batch: int  # runs are sent together while they fit
+
+    def send(self, files: Mapping[str, Path], title: str) -> None: ...
+
+
+@dataclass
+class Source:
+    """A run whose files can be read here."""
+
+    plan: Plan
+    dir: Path
+    output: Path
+
+    def statuses(self) -> list[dict[str, Any]]:
+        return list((read_json(RunFolder(str(self.dir)).uploads) or {}).get("uploads", []))
+
+    def record(self, statuses: list[dict[str, Any]]) -> None:
+        write_json(RunFolder(str(self.dir)).uploads, {"uploads": statuses})
+
+
+@dataclass
+class Parcel:
+    """One run on its way to one destination."""
+
+    source: Source
+    upload: Upload
+    position: int  # in uploads.json
+    folders: list[str] = field(default_factory=list)
+
+    @property
+    def mask(self) -> Mask:
+        return Mask(self.source.plan.secrets, os.environ)
+
+    def files(self, store: Store) -> dict[str, Path]:
+        plan, output = self.source.plan, self.source.output
+        if unset := [name for name in plan.secrets if not name.endswith("?") and name not in os.environ]:
+            raise Postponed(f"set the job's secrets again, so that they can be masked: {', '.join(unset)}")
+        if not output.is_dir() and not output.is_relative_to(self.source.dir):
+            raise Postponed(f"the output folder {output} is not on this host")
+        left_out = [] if self.upload.checkpoints else checkpoint_paths(output, plan.checkpoints)
+        # A destination inside the output would otherwise be copied into itself.
+        left_out += [Path(upload.to) for upload in plan.uploads if upload.to.startswith("/")]
+        folders = self.folders if self.upload.exact else [*self.folders, plan.id]
+        if store.scheme == "folder":
+            left_out.append(Path(store.name, *folders))
+        found = contents(self.source.dir, output, left_out)
+        return {"/".join([*folders, name]): path for name, path in found.items()}
+
+    def settle(self, error: Exception | None) -> None:
+        statuses = self.source.statuses()
+        status = statuses[self.position]
+        if status["state"] == "done":  # by another process, meanwhile
+            return
+        if error is None:
+            status.update(state="done", error=None)
+        else:
+            state = "pending" if isinstance(error, Postponed) else "failed"
+            status.update(state=state, error=" ".join(self.mask.text(_explain(error)).split())[:500])
+        self.source.record(statuses)
+
+
+def pending(plan: Plan, succeeded: bool) -> list[dict[str, Any]]:
+    """The statuses with which a run's uploads begin."""
+    return [{"to": upload.to, "state": "pending", "error": None} for upload in _due(plan, succeeded)]
+
+
+def deliver(sources: Sequence[Source], skip: Collection[str] = ()) -> None:
+    """Try every upload that is not done, except those whose scheme is in `skip`."""
+    stores: dict[Store, list[Parcel]] = {}
+    for source in sources:
+        env = source.plan.groups[-1].env if source.plan.groups else {}
+        for parcel in _unfinished(source):
+            try:
+                store, parcel.folders = locate(parcel.upload, env)
+            except MusterError as error:
+                parcel.settle(error)
+            else:
+                stores.setdefault(store, []).append(parcel)
+    for store, parcels in stores.items():
+        if store.scheme not in skip:
+            _deliver_to(store, parcels)
+
+
+def _due(plan: Plan, succeeded: bool) -> list[Upload]:
+    return [upload for upload in plan.uploads if succeeded or upload.when != "success"]
+
+
+def _unfinished(source: Source) -> Iterator[Parcel]:
+    statuses = source.statuses()
+    uploads = _due(source.plan, succeeded=len(statuses) == len(source.plan.uploads))
+    for position, (upload, status) in enumerate(zip(uploads, statuses, strict=False)):
+        if status["state"] != "done":
+            yield Parcel(source, upload, position)
+
+
+def _deliver_to(store: Store, parcels: list[Parcel]) -> None:
+    # Whatever a library raises belongs in the status: nobody is watching this process.
+    try:
+        connection = _connect(store)
+    except Exception as error:
+        for parcel in parcels:
+            parcel.settle(error)
+        return
+    outage = None  # once a store is out of reach, the rest of a sweep does not wait for it again
+    for batch in _batches(_packed(store, parcels), connection.files_per_batch):
+        failure: Exception | None = outage
+        if outage is None:
+            try:
+                _send(connection, batch)
+            except Postponed as error:
+                failure = outage = error
+            except Exception as error:
+                failure = error
+        for parcel, _ in batch:
+            parcel.settle(failure)
+
+
+def _connect(store: Store) -> Connection:
+    try:
+        if store.scheme == "s3":
+            from muster.results.upload.s3 import Bucket
+
+            return Bucket(store)
+        if store.scheme == "hf":
+            from muster.results.upload.hub import Repository
+
+            return Repository(store)
+    except ImportError as error:
+        extra = "s3" if store.scheme == "s3" else "hub"
+        raise Postponed(f"{error}; install Muster with its `{extra}` extra") from error
+    return Folder(store)
+
+
+Packed = tuple[Parcel, dict[str, Path]]
+
+
+def _packed(store: Store, parcels: Iterable[Parcel]) -> Iterator[Packed]:
+    for parcel in parcels:
+        try:
+            yield parcel, parcel.files(store)
+        except (OSError, Postponed) as error:
+            parcel.settle(error)
+
+
+def _batches(packed: Iterable[Packed], most_files: int) -> Iterator[list[Packed]]:
+    batch: list[Packed] = []
+    for parcel, files in packed:
+        if batch and len(files) + sum(len(held) for _, held in batch) > most_files:
+            yield batch
+            batch = []
+        batch.append((parcel, files))
+    if batch:
+        yield batch
+
+
+def _send(connection: Connection, batch: list[Packed]) -> None:
+    first, others = batch[0][0].source.plan.id, len(batch) - 1
+    with tempfile.TemporaryDirectory(prefix="muster-upload-") as scratch:
+        masked = {}
+        for parcel, files in batch:
+            mask = parcel.mask
+            masked.update({name: mask.file(path, scratch) for name, path in files.items()})
+        connection.send(masked, f"{first} and {others} more" if others else first)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename2 or error.filename}: {error.strerror}"
+    known = isinstance(error, Postponed | Refused | MusterError)
+    return str(error) if known else f"{type(error).__name__}: {error}"

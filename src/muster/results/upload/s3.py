@@ -1,0 +1,85 @@
+"""Uploads to S3, and to servers that speak its protocol."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import boto3
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
+from botocore import exceptions
+from botocore.config import Config
+
+from muster.results.upload.contents import in_unicode
+from muster.results.upload.destination import Postponed, Refused, Store
+
+TRANSFER = TransferConfig(multipart_threshold=16 << 20, multipart_chunksize=16 << 20)
+CLIENT = Config(
+    connect_timeout=10,  # a node with no network is holding GPUs while it finds that out
+    retries={"mode": "standard", "total_max_attempts": 3},
+    # Many compatible servers reject the checksums that boto3 sends by default.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+
+
+class Bucket:
+    files_per_batch = 0
+
+    def __init__(self, store: Store) -> None:
+        self._name = store.name
+        try:
+            session = boto3.Session(profile_name=store.profile, region_name=store.region)
+            self._client = session.client("s3", endpoint_url=store.endpoint, config=CLIENT)
+        except exceptions.BotoCoreError as error:
+            raise Postponed(str(error)) from error
+
+    def send(self, files: Mapping[str, Path], title: str) -> None:
+        try:
+            self._transfer({in_unicode(name): path for name, path in files.items()})
+        except exceptions.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            passing = (
+                status in (408, 429)
+                or status >= 500
+                or error.response["Error"].get("Code") == "RequestTimeout"
+            )
+            raise (Postponed if passing else Refused)(str(error)) from error
+        except exceptions.NoCredentialsError as error:
+            raise Postponed("no AWS credentials were found") from error
+        except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+            raise Postponed(str(error)) from error
+
+    def _transfer(self, files: Mapping[str, Path]) -> None:
+        with create_transfer_manager(self._client, TRANSFER) as manager:
+            transfers = []
+            for key, path in files.items():
+                status = path.stat()
+                version = f"{status.st_size}-{status.st_mtime_ns}"
+                if status.st_size >= TRANSFER.multipart_threshold:
+                    if self._stored_version(key) == version:
+                        continue
+                    self._abort_unfinished(key)
+                extra = {"Metadata": {"muster-version": version}}
+                transfers.append(manager.upload(str(path), self._name, key, extra))
+            for transfer in transfers:
+                transfer.result()
+
+    def _stored_version(self, key: str) -> str | None:
+        try:
+            metadata = self._client.head_object(Bucket=self._name, Key=key)["Metadata"]
+        except exceptions.ClientError:  # absent, or the credentials may only write
+            return None
+        return {name.lower(): str(value) for name, value in metadata.items()}.get("muster-version")
+
+    def _abort_unfinished(self, key: str) -> None:
+        """The parts of an interrupted upload are invisible, and billed until they are removed."""
+        with contextlib.suppress(exceptions.ClientError):
+            for upload in self._client.list_multipart_uploads(Bucket=self._name, Prefix=key).get(
+                "Uploads", []
+            ):
+                if upload["Key"] == key:
+                    self._client.abort_multipart_upload(
+                        Bucket=self._name, Key=key, UploadId=upload["UploadId"]
+                    )

@@ -1,0 +1,120 @@
+"""What is uploaded, seen through a folder destination."""
+
+import os
+
+import pytest
+
+from muster.record.errors import MusterError
+from muster.record.plan import Checkpoints, Upload
+from muster.results.upload import check_destination, masking
+
+DONE = ("done", None)
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_output_and_every_attempts_logs_go_under_the_id(ended_run, upload, tmp_path):
+    files = {"a b/$(r)%#.json": "1", "empty": "", "ckpt/iter_1/state": "weights"}
+    run = ended_run(
+        Upload(f"{tmp_path}/plain"),
+        Upload(f"{tmp_path}/all", exact=True, checkpoints=True),
+        files=files,
+        logs=["first", "second"],
+        checkpoints=Checkpoints("ckpt"),
+    )
+    (run.output / "latest").symlink_to("ckpt/iter_1/state")
+    (run.output / "loop").symlink_to(".")
+    (run.output / "dangling").symlink_to("nowhere")
+    os.mkfifo(run.output / "pipe")
+
+    assert upload(run) == [DONE, DONE]
+    expected = {
+        "a b/$(r)%#.json": b"1",
+        "empty": b"",
+        "logs/attempt-1/node-0.log": b"first",
+        "logs/node-0.log": b"second",
+    }
+    assert tree(tmp_path / "plain") == {f"run-1/{name}": content for name, content in expected.items()}
+    assert tree(tmp_path / "all") == {**expected, "ckpt/iter_1/state": b"weights", "latest": b"weights"}
+
+
+def test_checkpoints_beside_the_results_are_left_out_by_pattern(ended_run, upload, tmp_path):
+    files = {"iter_1/state": "weights", "result": "1", "logs/node-0.log": "the job's own"}
+    run = ended_run(Upload(f"{tmp_path}/to", exact=True), files=files, checkpoints=Checkpoints(".", "iter_*"))
+    assert upload(run) == [DONE]
+    assert tree(tmp_path / "to") == {
+        "result": b"1",
+        "logs/node-0.log": b"the job's own",
+        "logs/attempt-1/node-0.log": b"done\n",
+    }
+
+
+def test_a_failed_run_goes_only_where_it_is_wanted(ended_run, upload, tmp_path):
+    to = f"{tmp_path}/to"
+    run = ended_run(Upload(to, when="success", exact=True), Upload(to), succeeded=False)
+    assert upload(run) == [DONE]
+    assert list(tree(tmp_path / "to")) == ["run-1/logs/node-0.log"]
+
+
+def test_a_destination_inside_the_output_is_not_copied_into_itself(ended_run, upload, local):
+    inside = local.path / "run-1/output/copy"
+    run = ended_run(Upload(str(inside)), files={"copy/older-run/result": "0", "result": "1"})
+    assert upload(run) == [DONE]
+    assert sorted(tree(inside)) == ["older-run/result", "run-1/logs/node-0.log", "run-1/result"]
+
+
+def test_one_failure_does_not_stop_the_others(ended_run, upload, local):
+    blocker = local.write("a-file", "")
+    run = ended_run(Upload(f"{blocker}/to"), Upload(f"{local.path}/to"))
+    assert upload(run) == [("failed", f"{blocker}/to/run-1/logs: Not a directory"), DONE]
+
+
+def test_a_secret_that_the_job_wrote_is_masked_in_the_upload_only(ended_run, upload, tmp_path):
+    secret = b"s3cr3t-value"
+    across_chunks = b"." * (masking.CHUNK - 3) + secret + b"\0" + secret
+    run = ended_run(
+        Upload(f"{tmp_path}/to", exact=True), files={"dump": across_chunks}, secrets=["KEY", "MAYBE?"]
+    )
+
+    [(state, error)] = upload(run)
+    assert (state, error.endswith(": KEY")) == ("pending", True)
+    assert not (tmp_path / "to").exists()
+
+    assert upload(run, env={"KEY": secret.decode()}) == [DONE]
+    assert tree(tmp_path / "to")["dump"] == across_chunks.replace(secret, b"*" * len(secret))
+    assert (run.output / "dump").read_bytes() == across_chunks
+
+
+@pytest.mark.parametrize(
+    ("to", "library", "extra"), [("s3://b/p", "boto3", "s3"), ("hf://o/r", "huggingface_hub", "hub")]
+)
+def test_without_the_library_it_stays_pending(ended_run, upload, local, to, library, extra):
+    local.write(f"{library}.py", f"raise ModuleNotFoundError('No module named {library}')")
+    [(state, error)] = upload(ended_run(Upload(to, endpoint_url="http://127.0.0.1:9")))
+    assert (state, error) == (
+        "pending",
+        f"No module named {library}; install Muster with its `{extra}` extra",
+    )
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (Upload("gs://bucket/x"), "is not an s3:// URL"),
+        (Upload("s3://"), "s3://BUCKET/PREFIX"),
+        (Upload("s3://a bucket/x"), "s3://BUCKET/PREFIX"),
+        (Upload("s3://bucket/a/../b"), "'..'"),
+        (Upload("s3://key:hunter2/x@bucket/x"), "credentials"),
+        (Upload("s3://bucket", endpoint_url="https://key:hunter2@host"), "credentials"),
+        (Upload("s3://bucket", endpoint_url="host:9000"), "must start with http"),
+        (Upload("hf://repo"), "hf://OWNER/REPO"),
+        (Upload("hf://datasets/repo"), "hf://OWNER/REPO"),
+    ],
+)
+def test_a_destination_that_cannot_work_is_refused(bad, message):
+    with pytest.raises(MusterError) as refusal:
+        check_destination(bad)
+    assert message in str(refusal.value)
+    assert "hunter2" not in str(refusal.value)
