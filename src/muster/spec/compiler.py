@@ -1,0 +1,262 @@
+"""A job and a cluster in, plans out."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from muster.record.errors import MusterError
+from muster.record.layout import SubmissionFolder
+from muster.record.plan import Container, Plan, Stop, Upload
+from muster.record.submission import run_id
+from muster.spec import env_faults, size, sweep
+from muster.spec.credentials import looks_like_credential
+from muster.spec.document import Node, read_text
+from muster.spec.groups import Groups
+from muster.spec.job import Job
+from muster.spec.keys import JOB
+from muster.spec.kinds import Late, ListOf, Scalar, given
+from muster.spec.paths import Paths
+from muster.spec.problems import Place
+from muster.spec.scalars import text
+from muster.spec.scope import Scope, Shared, Varies
+from muster.spec.site import Site
+from muster.spec.templates import Template
+from muster.spec.values import as_json
+
+_ONCE_FOR_ALL = ("cluster", "code", "sweep", "params", "output")  # not read from a point's keys
+_SIZES = ("nodes", "gpus_per_node", "procs_per_node", "cpus_per_task", "time", "mem")
+_AS_GIVEN = (
+    *("cpus_per_task", "mem", "interface", "tags", "pass_env", "secrets", "after"),
+    *("checkpoints", "preflight", "retry", "results"),
+)
+
+
+class GitSource(NamedTuple):
+    url: str
+    ref: str
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plans: list[Plan]  # they share the parts that do not vary: copy before changing one
+    sweep: bool
+    max_running: int | None
+    memory_grows_with: list[str]
+    derived: list[str]
+    removed: list[tuple[str, int]]  # each `where`, and how many points it removed
+    warnings: list[str]
+
+
+def job_name(job: Job, site: Site) -> str:
+    try:
+        return str(Scope(_shared(job, site, site.environ)).key("name") or job._default_name)
+    except Varies:
+        return job._default_name
+
+
+def code_source(job: Job, site: Site) -> Path | GitSource | None:
+    code = Scope(_shared(job, site, site.environ)).fixed("code")
+    if not code:
+        return None
+    here = Paths(job._folder, os.path.expanduser("~"))
+    if url := code.get("git"):
+        return GitSource(url if ":" in url and url[0] != "-" else here.absolute(url), code.get("ref", "HEAD"))
+    folder = Path(here.absolute(code["dir"]))
+    if not os.path.isdir(folder):
+        raise job._document.place_of("code").error(f"{folder} is not a folder")
+    return folder
+
+
+def compile_job(
+    job: Job,
+    site: Site,
+    *,
+    submission_id: str,
+    folder: str,
+    environ: Mapping[str, str],
+    code: tuple[str, str] | None = None,
+    default_workdir: str | None = None,
+) -> Compiled:
+    """`code` is the snapshot's digest and its path on the hosts; `folder` is the submission's, there."""
+    shared = _shared(job, site, environ)
+    expanded = sweep.expand(shared)
+    is_sweep = bool(expanded.swept)
+    planner = _Planner(job, site, shared, expanded, code, default_workdir)
+    for index, scope in enumerate(expanded.points):
+        scope.facts["id"] = run_id(submission_id, index if is_sweep else None)
+    planner.choose_outputs(SubmissionFolder(folder))
+    plans = []
+    for scope in expanded.points:
+        with sweep.naming(scope):
+            plans.append(planner.plan(scope))
+    warnings = [*job._warnings, *_warnings(shared.document, expanded, plans)]
+    return Compiled(
+        plans,
+        is_sweep,
+        expanded.max_running,
+        expanded.memory_grows_with,
+        expanded.derived,
+        expanded.removed,
+        list(dict.fromkeys(warnings)),
+    )
+
+
+def _shared(job: Job, site: Site, environ: Mapping[str, str]) -> Shared:
+    document = JOB.overlay(site.defaults, job._document) if site.defaults else job._document
+    shared = Shared(job._document.holding(document.value), job._default_name, environ, site.paths)
+    shared.providers["nodes"] = lambda scope: size.nodes_of(scope, site)
+    shared.providers["gpus_per_node"] = lambda scope: size.gpus_of(scope, site)
+    return shared
+
+
+class _Planner:
+    def __init__(
+        self,
+        job: Job,
+        site: Site,
+        shared: Shared,
+        expanded: sweep.Sweep,
+        code: tuple[str, str] | None,
+        default_workdir: str | None,
+    ) -> None:
+        self._site = site
+        self._document = shared.document
+        self._sweep = expanded
+        self._paths = site.paths_from(job._folder)
+        self._digest = code[0] if code else None
+        self._snapshot = code[1] if code else None
+        self._default_workdir = self._snapshot or default_workdir or job._folder
+        self._arguments = ListOf(Scalar(text)).bind(job._arguments, "") if job._arguments else []
+        self._templates: dict[str, Template] = {}
+        keys = {name: bound for name, bound in shared.keys.items() if name not in _ONCE_FOR_ALL}
+        self._late = {name: bound for name, bound in keys.items() if isinstance(bound, Late)}
+        self._constant = {name: bound for name, bound in keys.items() if name not in self._late}
+
+    def choose_outputs(self, folder: SubmissionFolder) -> None:
+        """Where the user's `output` would be shared by points, each gets its label as a folder inside."""
+        points, is_sweep = self._sweep.points, bool(self._sweep.swept)
+        chosen = []
+        for scope in points:
+            with sweep.naming(scope):
+                output = scope.key("output")
+            chosen.append(output and self._paths.absolute(output))
+        named = [output for output in chosen if output]
+        constant = not isinstance(points[0].shared.keys.get("output"), Late)
+        by_label = is_sweep and (constant or len(set(named)) < len(named))
+        for index, (scope, output) in enumerate(zip(points, chosen, strict=True)):
+            if output and by_label:
+                output = os.path.join(output, scope.facts["label"])
+            scope.facts["output"] = output or folder.run(index if is_sweep else None).output
+
+    def plan(self, scope: Scope) -> Plan:
+        keys = given(self._constant | {name: bound.compute(scope) for name, bound in self._late.items()})
+        run_size = size.size_of(scope, self._site)
+        groups = Groups(keys, run_size, self._document, self._site, self._paths)
+        plan = Plan(
+            id=scope.facts["id"],
+            name=keys.get("name") or scope.shared.providers["name"](scope),
+            workdir=self._workdir(keys.get("workdir"), groups.container),
+            output=scope.facts["output"],
+            run=groups.main(scope.resolve(self._arguments)),
+            services=groups.services(),
+            hooks=groups.hooks(),
+            label=scope.facts["label"],
+            params=_params(scope),
+            nodes=run_size.nodes,
+            gpus_per_node=run_size.gpus_per_node,
+            time=keys.get("time") or None,
+            slurm=self._slurm(keys),
+            srun=dict(keys.get("srun", {})),
+            code=self._digest,
+            files={name: self._render(name, source, scope) for name, source in keys.get("files", {}).items()},
+            stop=self._stop(given(keys.get("stop")), keys.get("time")),
+            hang_timeout=keys.get("hang_timeout") or None,
+            uploads=[self._upload(upload) for upload in keys.get("upload", ())],
+            **{name: keys[name] for name in _AS_GIVEN if name in keys},
+        )
+        self._check_secrets(plan)
+        return plan
+
+    def _workdir(self, workdir: str | None, container: Container | None) -> str:
+        if workdir is None:
+            return self._default_workdir
+        if self._snapshot and not workdir.startswith(("/", "~")):
+            inside = os.path.normpath(workdir)
+            if inside.split("/")[0] == "..":
+                raise self._document.place_of("workdir").error(
+                    f"{workdir!r} is outside the snapshot of `code`"
+                )
+            return os.path.normpath(os.path.join(self._snapshot, inside))
+        if container and container.exec and workdir.startswith("~"):
+            raise self._document.place_of("workdir").error("give the full path inside the container, not ~")
+        return self._paths.absolute(workdir)
+
+    def _slurm(self, keys: Mapping[str, Any]) -> dict[str, str | bool]:
+        options = dict(keys.get("slurm", {}))
+        for option, key in (("mem", "mem"), ("mem-per-cpu", "mem"), ("cpus-per-task", "cpus_per_task")):
+            if option in options and key in keys:
+                raise self._document.place_of("slurm", option).error(f"it conflicts with the job key `{key}`")
+        if keys.get("time") == 0:
+            options["time"] = "UNLIMITED"  # with no --time, Slurm would apply the partition's default
+        return options
+
+    def _stop(self, keys: Mapping[str, Any], limit: float | None) -> Stop:
+        stop = Stop(**keys)
+        if limit and "grace" not in keys:
+            stop.grace = min(stop.grace, limit / 10)
+        if limit and stop.grace >= limit:
+            raise self._document.place_of("stop", "grace").error(
+                f"a grace of {stop.grace:g}s leaves no time to work within the time limit of {limit:g}s"
+            )
+        return stop
+
+    def _upload(self, upload: Upload) -> Upload:
+        return (
+            upload if "://" in upload.to else dataclasses.replace(upload, to=self._paths.absolute(upload.to))
+        )
+
+    def _render(self, name: str, source: str, scope: Scope) -> str:
+        if source not in self._templates:
+            try:
+                content = read_text(self._paths._replace(home=os.path.expanduser("~")).absolute(source))
+            except MusterError as error:
+                raise self._document.place_of("files", name).error(error) from None
+            self._templates[source] = Template(content, Place(source, 1), count_lines=True)
+        return self._templates[source].render(scope)
+
+    def _check_secrets(self, plan: Plan) -> None:
+        for secret in plan.secrets:
+            name = secret.removesuffix("?")
+            if any(name in group.env for group in plan.groups):
+                raise self._document.place_of("env", name).error(
+                    f"{name} is also under `secrets`; set it in your own environment and leave it out here"
+                )
+
+
+def _params(scope: Scope) -> dict[str, Any]:
+    return {name: as_json(scope[name]) for name in (*scope.shared.params, *(scope.point or ()))}
+
+
+def _warnings(document: Node, expanded: sweep.Sweep, plans: list[Plan]) -> Iterator[str]:
+    environments = {(g.name, tuple(g.env.items())): g.env for plan in plans for g in plan.groups}
+    for (group, _), env in environments.items():
+        yield from env_faults.warnings(env)
+        for name, value in env.items():
+            if looks_like_credential(name, value):
+                own = ("services", group, "env", name)
+                yield document.place_of(*own if document.get(*own) else own[2:]).say(
+                    "this looks like a credential, and `env` is stored with the run; list it under `secrets`"
+                )
+    for name in expanded.swept:
+        if name in _SIZES and not isinstance(expanded.points[0].shared.keys.get(name), Late):
+            yield f"sweeping {name} changes only a param; to use it, write {name}: ${{{{ {name} }}}}"
+    exact = [upload.to for plan in plans for upload in plan.uploads if upload.exact]
+    if len(set(exact)) < len(exact):
+        yield document.place_of("upload").say(
+            "with `exact`, the points overwrite each other; add ${{ label }}"
+        )

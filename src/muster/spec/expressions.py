@@ -1,0 +1,155 @@
+"""One expression: Python's syntax, parsed once, and evaluated with a bound on its work."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import warnings
+from typing import Any, Protocol
+
+from simpleeval import EvalWithCompoundTypes, InvalidExpression
+
+from muster.record.errors import MusterError
+from muster.spec import operations
+from muster.spec.operations import FUNCTIONS, OPERATORS, Environment
+from muster.spec.problems import Invalid, Place, brief, unknown
+
+MAX_CHARACTERS = 2_000
+MAX_WORK = 1_000_000  # the sizes of all the values that one evaluation handles
+
+_SYNTAX = (
+    *(ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.Call, ast.IfExp),
+    *(ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, ast.And, ast.Or, *OPERATORS),
+    *(ast.List, ast.Tuple, ast.Set, ast.Dict, ast.ListComp, ast.GeneratorExp, ast.comprehension),
+    *(ast.JoinedStr, ast.FormattedValue, ast.Load, ast.Store),
+)
+
+
+class Names(Protocol):
+    def __getitem__(self, name: str, /) -> Any:
+        """Raises Invalid for a name that it does not have."""
+
+
+class Expression:
+    def __init__(self, text: str, place: Place) -> None:
+        self.text = text.strip()
+        self.place = place
+        try:
+            self._tree = _parse(self.text)
+        except Invalid as problem:
+            raise self.error(problem) from None
+
+    def evaluate(self, names: Names) -> Any:
+        try:
+            tree = self._tree
+            value = names[tree.id] if isinstance(tree, ast.Name) else self._evaluator.run(tree, names)
+            if _holds_environment(value):
+                raise Invalid('env has no value of its own; write env.NAME or env.get("NAME", DEFAULT)')
+        except ZeroDivisionError:
+            raise self.error("division by zero") from None
+        except OverflowError:
+            raise self.error("the number is too large") from None
+        except RecursionError:
+            raise self.error("it is nested too deeply") from None
+        except (Invalid, InvalidExpression, TypeError, ValueError, LookupError, AttributeError) as problem:
+            raise self.error(str(problem).replace("Spelled", "")) from None
+        return value
+
+    def error(self, problem: object) -> MusterError:
+        return self.place.error(f"in `{brief(self.text)}`: {problem}")
+
+    @functools.cached_property
+    def _evaluator(self) -> _Evaluator:
+        return _Evaluator()
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(text: str) -> ast.expr:
+    if not text:
+        raise Invalid("the expression is empty")
+    if len(text) > MAX_CHARACTERS:
+        raise Invalid(f"the expression is longer than the limit of {MAX_CHARACTERS:,} characters")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as for '\d'
+            tree = ast.parse(f"({text}\n)", mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        hint = "; the syntax is Python's: and, or, not" if "&&" in text or "||" in text else ""
+        raise Invalid(f"{getattr(error, 'msg', error)}{hint}") from None
+    except (RecursionError, MemoryError):
+        raise Invalid("it is nested too deeply") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.keyword):
+            raise Invalid("arguments cannot be given by name")
+        if not isinstance(node, _SYNTAX):
+            raise Invalid(f"Python's {type(node).__name__} is not available in expressions")
+        if isinstance(node, ast.Call) and not isinstance(node.func, ast.Attribute):
+            name = ast.unparse(node.func)
+            if name not in FUNCTIONS:
+                raise Invalid(unknown("function", name, FUNCTIONS))
+    return tree
+
+
+def _holds_environment(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_holds_environment, [*value, *value.values()] if isinstance(value, dict) else value))
+    return isinstance(value, Environment)
+
+
+class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
+    """Python's own attributes are never looked up: `operations` has every method that can be called."""
+
+    def __init__(self) -> None:
+        super().__init__(operators=OPERATORS, functions=dict(FUNCTIONS))
+        self._work = 0
+        self.nodes |= {
+            ast.Attribute: lambda node: operations.attribute(self._eval(node.value), node.attr),
+            ast.Subscript: lambda node: operations.item(self._eval(node.value), self._eval(node.slice)),
+            ast.Tuple: self.nodes[ast.List],
+            ast.Set: self.nodes[ast.List],
+            ast.Call: self._call,
+            ast.FormattedValue: self._format,
+        }
+
+    def run(self, tree: ast.expr, names: Names) -> Any:
+        self.names = names
+        self._work = 0
+        return self.eval("", previously_parsed=tree)
+
+    def _eval(self, node: ast.expr) -> Any:
+        value = self.nodes[type(node)](node)
+        if isinstance(value, tuple):
+            value = list(value)
+        self._charge(value)
+        return value
+
+    def _charge(self, value: Any) -> None:
+        self._work += 1
+        if isinstance(value, int):
+            operations.check_bits(value.bit_length())
+        elif isinstance(value, str):
+            operations.check_length(len(value))
+            self._work += len(value)
+        elif isinstance(value, list | dict):
+            for part in [*value, *value.values()] if isinstance(value, dict) else value:
+                self._charge(part)
+        elif isinstance(value, float):
+            if not math.isfinite(value):
+                raise Invalid("the result is not a finite number")
+        elif not isinstance(value, Environment | slice | None):
+            raise Invalid(f"values of type {type(value).__name__} are not available in expressions")
+        if self._work > MAX_WORK:
+            raise Invalid("the expression is too much work to evaluate")
+
+    def _call(self, node: ast.Call) -> Any:
+        args = [self._eval(arg) for arg in node.args]
+        if isinstance(node.func, ast.Attribute):
+            return operations.call_method(self._eval(node.func.value), node.func.attr, args)
+        return FUNCTIONS[ast.unparse(node.func)](*args)
+
+    def _format(self, node: ast.FormattedValue) -> str:
+        value = self._eval(node.value)
+        if node.conversion != -1:
+            raise Invalid("!r, !s and = are not available in f-strings")
+        return operations.formatted(value, self._eval(node.format_spec) if node.format_spec else "")

@@ -1,0 +1,165 @@
+"""A job as the user wrote it, and what the command line lays over it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from muster.record.errors import MusterError
+from muster.spec.document import Node, from_python, parse_yaml, read_text
+from muster.spec.keys import JOB
+from muster.spec.problems import Place, nearest
+from muster.spec.values import from_word
+
+_PROGRAM_SUFFIXES = (".py", ".sh", ".bash")
+_COMMAND_KEYS = ("run", "setup", "command", "on_success", "on_failure", "always")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Job:
+    """A job that can be submitted. `path` is its file, if it has one."""
+
+    path: Path | None
+    _document: Node
+    _folder: str  # what relative paths start from
+    _default_name: str
+    _arguments: Node | None = None  # the words after --
+    _warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        JOB.bind(self._document, "")
+
+    def __repr__(self) -> str:
+        return f"<Job {self.path or self._default_name}>"
+
+
+def load(path: str | os.PathLike[str]) -> Job:
+    shown = os.fspath(path)
+    text = read_text(os.path.expanduser(shown))
+    file = Path(os.path.abspath(os.path.expanduser(shown)))
+    try:
+        document = parse_yaml(text, shown)
+        if not isinstance(document.value, dict):
+            problem = "the file is empty" if document.value == "" else "this is not a job file"
+            raise document.place().error(f"{problem}; a job needs at least `run: COMMAND`")
+    except MusterError:
+        if text.startswith("#!"):
+            raise MusterError(f"{shown} is a program, not a job file; put -- before it to run it") from None
+        raise
+    return Job(file, document._replace(line=None), str(file.parent), file.stem)
+
+
+def from_mapping(keys: Mapping[str, Any]) -> Job:
+    if not isinstance(keys, Mapping):
+        raise MusterError(f"a job is a mapping of job keys, not a {type(keys).__name__}")
+    return Job(None, from_python(keys, Place("job")), os.getcwd(), "job")
+
+
+def from_command(argv: Sequence[str]) -> Job:
+    if not argv:
+        raise MusterError("there is no command after --")
+    script = next(
+        (word for word in argv if word.endswith(_PROGRAM_SUFFIXES) and _is_file_name(word)), argv[0]
+    )
+    document = Node({"run": from_python(list(argv), Place("the command"))}, "")
+    return Job(None, document, os.getcwd(), Path(script).stem or "job")
+
+
+def override(
+    job: Job,
+    *,
+    settings: Mapping[str, object] | None = None,
+    assignments: Sequence[str] = (),
+    env: Sequence[str] = (),
+    params: Sequence[str] = (),
+    sweep: Sequence[str] = (),
+    args: Sequence[str] = (),
+) -> Job:
+    """The job with the command line's flags laid over it. A setting of None is not given."""
+    document, warnings = job._document, list(job._warnings)
+    for key, text in _pairs("--set", "KEY=VALUE", assignments):
+        document = _with(document, key.split("."), _assigned(key, text))
+    for key, value in (settings or {}).items():
+        if value is not None:
+            flag = "--" + key.rpartition(".")[2].replace("_", "-")
+            if key == "container.image" and str(value).startswith(("./", "../")):
+                value = os.path.abspath(str(value))
+            document = _with(document, key.split("."), from_python(value, Place(flag)))
+    for name, text in _pairs("--env", "NAME=VALUE", env):
+        document = _with(document, ["env", name], Node(text, "--env"))
+    for name, text in _pairs("--param", "NAME=VALUE", params):
+        warnings += _misspelt(document, "--param", name)
+        document = _with_param(document, name, text)
+    for name, text in _pairs("--sweep", "NAME=A,B,C", sweep):
+        warnings += _misspelt(document, "--sweep", name)
+        values = [Node(from_word(word), "--sweep") for word in text.split(",")] if text else []
+        document = _with(document, ["sweep", "grid", name], Node(values, "--sweep"))
+    arguments = from_python(list(args), Place("the words after --")) if args else job._arguments
+    return dataclasses.replace(job, _document=document, _arguments=arguments, _warnings=tuple(warnings))
+
+
+def _is_file_name(word: str) -> bool:
+    return not word.startswith("-") and not any(char in Path(word).name for char in " =\n")
+
+
+def _pairs(flag: str, form: str, texts: Sequence[str]) -> list[tuple[str, str]]:
+    pairs = [text.partition("=") for text in texts]
+    for name, equals, _ in pairs:
+        if not name or not equals:
+            raise MusterError(f"{flag} {name}: expected {form}")
+    return [(name, value) for name, _, value in pairs]
+
+
+def _with(document: Node, path: Sequence[str], node: Node) -> Node:
+    return JOB.overlay(document, JOB.nest(path, node))
+
+
+def _assigned(key: str, text: str) -> Node:
+    """Only a list, a mapping or a quoted text is read as YAML, so that `#` and `: ` stay in a plain value."""
+    if text.startswith(("[", "{", "'", '"')):
+        try:
+            return parse_yaml(text, "--set", numbered=False)
+        except MusterError as error:
+            if key.rpartition(".")[2] not in _COMMAND_KEYS:  # bash may start so: "$PYTHON" train.py
+                raise MusterError(str(error).replace("--set", f"--set {key}", 1)) from None
+    return Node(from_word(text), "--set")
+
+
+def _with_param(document: Node, name: str, text: str) -> Node:
+    declared = document.get("params", name)
+    if declared and isinstance(declared.value, list | dict) and text.startswith(("[", "{")):
+        node = parse_yaml(text, "--param", numbered=False)
+    else:
+        node = Node(from_word(text), "--param")
+    if document.get("sweep", "grid", name):
+        return _with(document, ["sweep", "grid", name], node.holding([node]))
+    if section := _sections_with(document, name):
+        raise MusterError(f"--param {name}: sweep.{section[0]} sets it; change that with --set")
+    if document.get("sweep", "derive", name):
+        document = _with(document, ["sweep", "derive", name], node.holding(None))
+    return _with(document, ["params", name], node)
+
+
+def _sections_with(document: Node, name: str) -> list[str]:
+    """The parts of the sweep in which the param cannot be changed alone."""
+    points = document.get("sweep", "points")
+    in_points = points and isinstance(points.value, list) and any(point.get(name) for point in points.value)
+    return ["zip"] * bool(document.get("sweep", "zip", name)) + ["points"] * bool(in_points)
+
+
+def _misspelt(document: Node, flag: str, name: str) -> list[str]:
+    sections = (document.get("params"), document.get("sweep", "grid"))
+    declared = [key for node in sections if node and isinstance(node.value, dict) for key in node.value]
+    guess = None if name in declared or _mentions(document, name) else nearest(name, declared)
+    return [f"{flag} {name}: the job has no such param; did you mean {guess!r}?"] if guess else []
+
+
+def _mentions(node: Node, name: str) -> bool:
+    if isinstance(node.value, list | dict):
+        items = node.value.values() if isinstance(node.value, dict) else node.value
+        return any(_mentions(item, name) for item in items)
+    return isinstance(node.value, str) and bool(re.search(rf"\{{\{{[^}}]*\b{re.escape(name)}\b", node.value))

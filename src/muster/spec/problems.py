@@ -1,0 +1,52 @@
+"""Where something was written, and how to say what is wrong with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from muster.record.errors import MusterError
+
+
+class Invalid(Exception):
+    """A bad value, raised by code that does not know its place. The caller adds that."""
+
+
+class Place(NamedTuple):
+    source: str  # a file or a flag
+    line: int | None = None
+    key: str = ""  # dotted
+
+    def error(self, problem: object) -> MusterError:
+        return MusterError(self.say(problem))
+
+    def say(self, problem: object) -> str:
+        where = self.source if self.line is None else f"{self.source}:{self.line}"
+        return ": ".join(filter(None, (where, self.key, str(problem))))
+
+    def below(self, lines: int) -> Place:
+        return self if self.line is None else self._replace(line=self.line + lines)
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
+    spellings = {name.lower(): name for name in known}
+    word = word.lower()[:100]
+    close = difflib.get_close_matches(word, spellings, n=1, cutoff=0.7)
+    close = close or [name for name in spellings if len(word) > 2 and name.startswith(word)]
+    close = close or difflib.get_close_matches(word, spellings, n=1, cutoff=0.6)
+    return spellings[close[0]] if close else None
+
+
+def unknown(what: str, word: str, known: Iterable[str]) -> str:
+    """`unknown key 'nodse'; did you mean 'nodes'?`, or the choices when none is near."""
+    choices = list(known)
+    problem = f"unknown {what} {brief(word)!r}"
+    if guess := nearest(word, choices):
+        return f"{problem}; did you mean {guess!r}?"
+    return f"{problem}; the choices are {', '.join(choices[:40])}" if choices else problem
+
+
+def brief(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."

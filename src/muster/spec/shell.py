@@ -1,0 +1,142 @@
+"""Bash text with values in it, and the argument lists that run it. All quoting happens here."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from muster.spec.expressions import Expression, Names
+from muster.spec.problems import Invalid
+from muster.spec.shell_lexer import SLOT, Context, HereDocument, Lexer, Slot
+from muster.spec.values import as_text, describe
+
+BASH = ("bash", "-e", "-o", "pipefail", "-c")
+
+# `bash -e` overlooks a failure on the left of &&, and `setup` may have turned it off.
+_AFTER_SETUP = "\n\n(exit $?) || exit\n"
+_INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+_MEANINGFUL_WHEN_BARE = re.compile(
+    r",|\.\.|^[A-Za-z_]\w*\+?=|^%"
+    r"|^(?:if|then|else|elif|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc)$"
+)
+_ENDS_COMPOUND = re.compile(r"(?:^|[;&\n])\s*(?:fi|done|esac|\})\Z")
+
+
+class Script(NamedTuple):
+    """Bash text with every value in place."""
+
+    text: str
+    arguments_at: int | None  # where `"$@"` can be added; None if the last line takes no arguments
+    mentions_arguments: bool
+    unclosed: HereDocument | None
+
+
+Command = Script | list[str]
+
+
+class ShellTemplate:
+    def __init__(self, literals: Sequence[str], expressions: Sequence[Expression]) -> None:
+        self._expressions = expressions
+        lexer = Lexer(SLOT.join(map(as_text, literals)))
+        self._slots = lexer.slots
+        self._unclosed = lexer.unclosed
+        code, rest = "".join(lexer.output[: lexer.code_end]), "".join(lexer.output[lexer.code_end :])
+        self._code, self._rest = code.split(SLOT), rest.split(SLOT)
+        self._skeleton = code + rest
+        self._following = [literal[:1] for literal in self._skeleton.split(SLOT)[1:]]
+        self._takes_arguments = not (lexer.ends_in_subshell or _ENDS_COMPOUND.search(code[-200:]))
+        self._mentions_arguments = lexer.mentions_arguments
+
+    def render(self, names: Names) -> Script:
+        values = []
+        for expression, slot, following in zip(self._expressions, self._slots, self._following, strict=True):
+            try:
+                values.append(_quote(expression.evaluate(names), slot, following))
+            except Invalid as problem:
+                raise expression.error(problem) from None
+        in_code = len(self._code) - 1
+        code = _interleave(self._code, values[:in_code])
+        text = code + _interleave(self._rest, values[in_code:])
+        for expression, slot in zip(self._expressions, self._slots, strict=True):
+            if slot.here and _closings(slot.here, text) > _closings(slot.here, self._skeleton):
+                raise expression.error(
+                    f"a line of the value would end the here-document; replace {slot.here.delimiter} "
+                    "with another delimiter"
+                )
+        arguments_at = len(code) if self._takes_arguments else None
+        return Script(text, arguments_at, self._mentions_arguments, self._unclosed)
+
+
+def script(text: str) -> Script:
+    """Bash text in which `${{` means nothing."""
+    return ShellTemplate([text], []).render({})
+
+
+def argv(command: Command, setup: Script | None = None, arguments: Sequence[str] = ()) -> list[str]:
+    if setup and setup.unclosed:  # bash would only warn, read the command as part of it, and succeed
+        raise Invalid(f"`setup` leaves a here-document open: no line is just {setup.unclosed.delimiter}")
+    before = setup.text.rstrip("\n") + _AFTER_SETUP if setup else ""
+    if isinstance(command, list):
+        words = [*command, *arguments]
+        return [*BASH, f"{before}exec -- {shlex.join(words)}"] if setup else words
+    if not arguments:
+        return [*BASH, before + command.text]
+    text, at = command.text, command.arguments_at
+    if not command.mentions_arguments:
+        if at is None:
+            raise Invalid('the words after -- cannot be added to its last line; write "$@" where they belong')
+        text = f'{text[:at]} "$@"{text[at:]}'
+    return [*BASH, before + text, "bash", *arguments]
+
+
+def _interleave(literals: list[str], values: list[str]) -> str:
+    return "".join(literal + value for literal, value in zip(literals, [*values, ""], strict=True))
+
+
+def _closings(here: HereDocument, text: str) -> int:
+    # Inside $(...), bash also stops at a line that starts with the delimiter and holds a parenthesis.
+    return len(re.findall(rf"(?m)^\t*{re.escape(here.delimiter)}(?:.*\).*)?$", text))
+
+
+def _quote(value: Any, slot: Slot, following: str) -> str:
+    texts = [as_text(item) for item in (value if isinstance(value, list) else [value])]
+    if slot.here and slot.here.strips_tabs and any("\n\t" in f"\n{text}" for text in texts):
+        raise Invalid("<<- would remove the tab that starts a line of the value; use <<")
+    if slot.context is Context.BARE:
+        return " ".join(_bare(text, following) for text in texts)
+    quote = {Context.SINGLE: "'", Context.DOUBLE: '"'}.get(slot.context, "")
+    escaped = [_escape(text, slot.context) for text in texts]
+    if slot.alone:
+        return " ".join(quote + text + quote for text in escaped)
+    return ("' $'" if slot.context is Context.ANSI else f"{quote} {quote}").join(escaped)
+
+
+def _bare(text: str, following: str) -> str:
+    # Before < or >, digits would name a file descriptor.
+    if _INERT.fullmatch(text) and not _MEANINGFUL_WHEN_BARE.search(text) and following not in ("<", ">"):
+        return text
+    return f"'{_escape(text, Context.SINGLE)}'"
+
+
+def _escape(text: str, context: Context) -> str:
+    match context:
+        case Context.SINGLE:
+            return text.replace("'", "'\\''")
+        case Context.DOUBLE:
+            return re.sub(r'([\\"$`])', r"\\\1", text)
+        case Context.ANSI:
+            return re.sub(r"([\\'])", r"\\\1", text)
+        case Context.HERE:
+            return re.sub(r"([\\$`])", r"\\\1", text)
+        case Context.HERE_QUOTED:
+            return text
+        case Context.COMMENT:
+            return text.replace("\n", " ")
+        case Context.PARAMETER if not _INERT.fullmatch(text) and not re.search(r"""[\\"'$`]""", text):
+            return f'"{text}"'
+    if _INERT.fullmatch(text):
+        return text
+    advice = "use $(...)" if context is Context.BACKTICKS else "assign it to a variable first"
+    raise Invalid(f"{describe(text)} cannot be quoted dependably inside {context.value}; {advice}")

@@ -1,0 +1,74 @@
+"""How many nodes and GPUs a run takes, and whether its cluster has them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from muster.record.plan import Replica
+from muster.spec import placement
+from muster.spec.kinds import given, parts_of
+from muster.spec.placement import Demand
+from muster.spec.problems import Invalid
+from muster.spec.scope import Scope
+from muster.spec.site import Site
+
+
+class Size(NamedTuple):
+    nodes: int
+    gpus_per_node: int | None
+    replicas: dict[str, list[Replica]]  # of each service
+
+
+def nodes_of(scope: Scope, site: Site) -> int:
+    """For expressions. Unlike `size_of` it refuses nothing, so that `where` can remove what is too large."""
+    return scope.key("nodes") or _layout(scope, site, _demands(scope), None, scope.key("gpus_per_node")).nodes
+
+
+def gpus_of(scope: Scope, site: Site) -> int:
+    gpus: int | None = scope.key("gpus_per_node")
+    if gpus is None and (demands := _demands(scope)):
+        gpus = _layout(scope, site, demands, scope.key("nodes"), None).gpus_per_node
+    if gpus is None:
+        raise Invalid("the job does not set gpus_per_node")
+    return gpus
+
+
+def size_of(scope: Scope, site: Site) -> Size:
+    document, cluster = scope.shared.document, site.cluster
+    nodes, gpus, demands = scope.key("nodes"), scope.key("gpus_per_node"), _demands(scope)
+    if gpus and cluster.gpus_per_node is not None and gpus > cluster.gpus_per_node:
+        raise document.place_of("gpus_per_node").error(
+            f"the job needs {gpus} GPUs on a node, and {cluster.name} has {cluster.gpus_per_node}"
+        )
+    size = _layout(scope, site, demands, nodes, gpus)
+    if cluster.backend == "ssh" and size.nodes > len(cluster.hosts):
+        why = "" if nodes else f" ({placement.arithmetic(demands)}, at most {size.gpus_per_node or 0} a node)"
+        raise document.place_of("nodes" if nodes else "services").error(
+            f"the job needs {size.nodes} nodes{why}, and {cluster.name} has {len(cluster.hosts)}"
+        )
+    return size
+
+
+def _layout(
+    scope: Scope, site: Site, demands: tuple[Demand, ...], nodes: int | None, gpus: int | None
+) -> Size:
+    if not demands:
+        whole_pool = site.whole_pool and not scope.shared.per_point
+        return Size(nodes or (len(site.cluster.hosts) if whole_pool else 1), gpus or None, {})
+    try:
+        found = placement.place(demands, nodes, site.cluster.gpus_per_node if gpus is None else gpus)
+    except Invalid as problem:
+        raise scope.shared.document.place_of("services").error(problem) from None
+    return Size(found.nodes, gpus or found.gpus_per_node or None, found.replicas)
+
+
+def _demands(scope: Scope) -> tuple[Demand, ...]:
+    """Only the sizes are evaluated, since a service's command may itself use `nodes`."""
+    demands = []
+    for name, service in given(parts_of(scope.shared.keys.get("services"), scope)).items():
+        keys = parts_of(service, scope)
+        replicas, nodes, gpus = (
+            scope.resolve(keys.get(key)) for key in ("replicas", "nodes", "gpus_per_node")
+        )
+        demands.append(Demand(name, replicas or 1, nodes or 1, gpus or 0))
+    return tuple(demands)
