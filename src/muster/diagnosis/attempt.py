@@ -1,0 +1,190 @@
+"""The verdict on an attempt in which a task has failed."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from muster.diagnosis import statuses
+from muster.diagnosis.clue import excerpt
+from muster.diagnosis.ranking import is_echo
+from muster.diagnosis.remedies import advice
+from muster.diagnosis.scheduler import scheduler_cause
+from muster.diagnosis.signature import Weight
+from muster.record.layout import AttemptFolder
+from muster.record.outcome import TaskEnd, Verdict
+
+if TYPE_CHECKING:
+    from muster.diagnosis.log import Finding, LogReader
+
+_FIRST_LOG_BYTES = 16 << 20
+_ALL_PEERS_BYTES = 32 << 20
+_LEAST_PEER_BYTES = 8 << 10
+_SMALL_FILE_BYTES = 1 << 20
+_KILLED_ADVICE = "The kernel does this when memory runs out: check dmesg, and ask for more `mem`."
+
+
+def judge(
+    ends: Sequence[TaskEnd],
+    attempt: AttemptFolder,
+    *,
+    scheduler_state: str | None = None,
+    signatures: Sequence[Mapping[str, str]] = (),
+) -> Verdict:
+    """`ends` is in the order in which the conductor learnt of them."""
+    failed = [end for end in ends if end.exit_code or end.fault]
+    first = next((end for end in failed if end.stopped is None), failed[0] if failed else None)
+    launcher_log = _tail(attempt.launcher_log, _SMALL_FILE_BYTES)
+    verdict = None
+    if first and first.fault:
+        verdict = _blame(first, first.fault, first.message, None)
+    elif said := scheduler_cause(scheduler_state, launcher_log.decode(errors="replace")):
+        cause, host, evidence = said
+        if cause != "host_oom" or first is None:  # else the logs also tell whose memory it was
+            state = "cancelled" if cause == "cancelled" else "failed"
+            verdict = Verdict(state, cause, host=host, evidence=evidence, advice=advice(cause))
+        else:
+            verdict = _from_logs(first, ends, attempt, launcher_log, signatures)
+            if verdict.cause != cause:
+                verdict.cause, verdict.evidence, verdict.advice = cause, evidence, advice(cause)
+    elif first:
+        verdict = _from_logs(first, ends, attempt, launcher_log, signatures)
+    verdict = verdict or Verdict("failed", "unknown", advice=advice("unknown"))
+    verdict.exit_code = (first.exit_code if first else 0) or 1
+    return verdict
+
+
+def _from_logs(
+    first: TaskEnd,
+    ends: Sequence[TaskEnd],
+    attempt: AttemptFolder,
+    launcher_log: bytes,
+    signatures: Sequence[Mapping[str, str]],
+) -> Verdict:
+    from muster.diagnosis.log import LogReader  # compiles patterns, which a run that succeeds never needs
+
+    reader = LogReader(signatures)
+    end, found = first, _read_task(reader, attempt, first, _FIRST_LOG_BYTES)
+    if _may_be_echo(first, found):
+        peers = sorted(
+            (peer for peer in ends if peer is not first), key=lambda peer: peer.stopped is not None
+        )
+        size = max(_LEAST_PEER_BYTES, min(_SMALL_FILE_BYTES, _ALL_PEERS_BYTES // len(ends)))
+        for peer in peers:
+            if peer.fault and peer.stopped is None:
+                return _blame(peer, peer.fault, peer.message, None)
+            if not peer.exit_code and peer.stopped is None:
+                continue
+            theirs = _read_task(reader, attempt, peer, size)
+            if _is_root(peer, theirs):
+                end, found = peer, theirs
+                break
+
+    cause, weight = statuses.meaning(end.exit_code)
+    if found is None or (found.clue.weight < weight and end.stopped is None):
+        verdict = _blame(end, cause, _last_words(attempt, end), found)
+        if end.exit_code == statuses.SIGKILLED:
+            verdict.advice = _KILLED_ADVICE
+    else:
+        verdict = _blame(end, cause if found.cause == "unknown" else found.cause, found.clue.text, found)
+        verdict.advice = found.clue.advice or verdict.advice
+        _follow_accusation(verdict, found, ends)
+
+    # srun and ssh report what a task cannot: the kernel killed it, or its container never started.
+    outside = reader.diagnose(io.BytesIO(launcher_log))
+    if outside and outside.clue.weight >= Weight.OUTSIDE and (found is None or is_echo(found.clue)):
+        verdict.cause, verdict.evidence = outside.cause, outside.clue.text
+        verdict.advice = outside.clue.advice or advice(outside.cause)
+        if outside.cause == "node_failure":
+            verdict.rank, verdict.host, verdict.task = None, outside.culprit.host, None
+    return verdict
+
+
+def _read_task(reader: LogReader, attempt: AttemptFolder, end: TaskEnd, size: int) -> Finding | None:
+    log = _tail(attempt.log(end.name), size)
+    found = reader.diagnose(io.BytesIO(log), died=end.stopped is None)
+    if (found is None or found.clue.weight <= Weight.HINT) and (error := _recorded_error(attempt, end)):
+        recorded = reader.diagnose(io.BytesIO(error.encode(errors="replace")), died=True)
+        if recorded and found:
+            recorded.culprit, recorded.launcher = found.culprit, found.launcher
+        return recorded or found
+    return found
+
+
+def _may_be_echo(end: TaskEnd, found: Finding | None) -> bool:
+    """A task that died in silence, or by a signal of its own, is not complaining of a peer."""
+    if found is None or found.clue.status or statuses.meaning(end.exit_code)[1] > Weight.SYMPTOM:
+        return False
+    return is_echo(found.clue) or found.cause in ("network", "rendezvous")
+
+
+def _is_root(peer: TaskEnd, found: Finding | None) -> bool:
+    if found and found.clue.weight >= Weight.ERROR:
+        return found.cause not in ("network", "rendezvous") or "in use" in found.clue.text
+    if found and found.clue.status:  # its launcher saw a worker die, of something other than being stopped
+        return found.cause != "cancelled" and (peer.stopped is None or "local" in found.clue.facts)
+    by_signal = statuses.meaning(peer.exit_code)[1] > Weight.SYMPTOM
+    return peer.stopped is None and (found is None or by_signal)
+
+
+def _blame(end: TaskEnd, cause: str, evidence: str | None, found: Finding | None) -> Verdict:
+    evidence = excerpt(evidence) if evidence else None
+    if cause == "cancelled":  # Muster would know of a real cancellation: this signal came from elsewhere
+        cause = "unknown"
+    rank = _rank(end, found)
+    return Verdict(
+        "failed", cause, rank=rank, host=end.host, task=end.name, evidence=evidence, advice=advice(cause)
+    )
+
+
+def _rank(end: TaskEnd, found: Finding | None) -> int | None:
+    if found is None:
+        return end.rank
+    who = found.culprit
+    if end.ranks == 1 and not found.launcher:
+        return end.rank
+    if who.rank is not None:
+        # A launcher that knows nothing of the other nodes counts from 0.
+        return who.rank + end.rank if who.rank < min(end.rank, end.ranks) else who.rank
+    if who.local is not None:
+        return end.rank + who.local if end.ranks > 1 or end.rank == 0 else None
+    return None if found.launcher and end.ranks > 1 else end.rank
+
+
+def _follow_accusation(verdict: Verdict, found: Finding, ends: Sequence[TaskEnd]) -> None:
+    """Some messages name a rank or a host other than their own."""
+    if found.cause == "node_failure":
+        verdict.rank, verdict.host = None, found.culprit.host
+    elif found.cause == "collective_timeout" and "rank" in found.clue.facts:
+        rank = verdict.rank = found.clue.origin.rank or 0
+        group = next(end.group for end in ends if end.name == verdict.task)
+        hosts = (end.host for end in ends if end.group == group and end.rank <= rank < end.rank + end.ranks)
+        verdict.host = next(hosts, None)
+
+
+def _last_words(attempt: AttemptFolder, end: TaskEnd) -> str:
+    """Evidence for a failure that no signature knows: the status, and the last line that was printed."""
+    ending = f"{end.name} {statuses.describe(end.exit_code)}"
+    lines = _tail(attempt.log(end.name), 4096).decode(errors="replace").strip().splitlines()
+    return f"{ending} after: {lines[-1].strip()}" if lines else ending
+
+
+def _recorded_error(attempt: AttemptFolder, end: TaskEnd) -> str | None:
+    """The exception in torchrun's error file, which holds one only if `@record` caught it."""
+    try:
+        message = json.loads(_tail(attempt.errors(end.name), _SMALL_FILE_BYTES))["message"]
+        return str(message["message"] if isinstance(message, dict) else message)
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _tail(path: str, size: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+            return file.read(size)
+    except OSError:
+        return b""

@@ -1,0 +1,50 @@
+"""What one line of a log says."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from muster.diagnosis.signature import Mark, Weight
+
+EVIDENCE_CHARS = 500
+
+
+@dataclass
+class Origin:
+    """Who printed a line, or whom it blames, as far as the line itself tells."""
+
+    rank: int | None = None
+    local: int | None = None  # the rank within its node
+    task: int | None = None  # srun's number, which is a rank or a node
+    pid: int | None = None
+    host: str | None = None
+
+    def differs_from(self, other: Origin) -> bool:
+        """Whether the two are certainly not one process."""
+        pairs = zip(vars(self).values(), vars(other).values())
+        return any(mine is not None and theirs is not None and mine != theirs for mine, theirs in pairs)
+
+
+@dataclass
+class Clue:
+    meaning: str | Mark  # a cause, or a mark
+    weight: Weight
+    line: int
+    text: str
+    origin: Origin = field(default_factory=Origin)
+    fatal: bool = False  # a process certainly died
+    exception: str | None = None  # the class, if the line ends a traceback
+    logged: bool = False  # it went through a logger, so the program lived to report it
+    chained: bool = False  # raised while the exception before it was being handled
+    status: int | None = None  # the exit status that a supervisor reports, as a shell would
+    facts: dict[str, str] = field(default_factory=dict)  # the pattern's named groups
+    advice: str | None = None
+    age: int = 0  # how many steps of work came after it
+    superseded: bool = False  # a program started, and did work, after it
+
+
+def excerpt(text: str, at: int = 0) -> str:
+    """A line as evidence: printable, and if it is long, the part around `at`."""
+    start = 0 if at < EVIDENCE_CHARS - 200 or len(text) <= EVIDENCE_CHARS else at - 100
+    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "", text[start : start + EVIDENCE_CHARS]).strip()

@@ -1,0 +1,166 @@
+"""Reads one line: who printed it, and whether it reports a failure or only mentions one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from muster.diagnosis import statuses
+from muster.diagnosis.clue import Clue, Origin, excerpt
+from muster.diagnosis.signature import Mark, Signature, Weight
+
+_HEAD_CHARS = 400  # how far before a match its context is sought
+
+_ORIGIN = {
+    "rank": re.compile(
+        r"\[rank(\d+)\]|\[\d+,(\d+)\]<std|\[(?:global_)?rank[ :=_]+(\d+)\]|\bRank (\d+)[\]:]|\bRANK[ =](\d+)"
+        r"|(?:Worker|Process) (?:rank=|(?=\d+ ))(\d+)|[ _\[]TP(\d+)[\] _]|\b(?:on|from|global) rank (\d+)"
+        r"|^rank[ =]?(\d+)\b"
+    ),
+    "local": re.compile(r"\[(?:default|trainer)(\d+)\]:|^\[(\d+)\]:|:\d+:\d+ \[(\d+)\] "),
+    "task": re.compile(r"^ *(\d{1,5}): "),
+    "pid": re.compile(r"[\w.-]:(\d+):\d+ \[\d+\] |\bpid[=:] ?(\d+)"),
+}
+_HOST = re.compile(
+    r"(?<![\w.-])([A-Za-z][\w.-]*):\d+:\d+ \[\d+\] |^([a-z][a-z-]*\d[\w-]*): |\bip=([\d.]+)\)"
+    r"|\d\d:\d\d:\d\d ([A-Za-z][\w.-]*) kernel:"
+)
+_EXCEPTION = re.compile(
+    r"(?:^|[\]):|>] *|  |^\S+Z )(?:[A-Za-z_][\w.]{0,120}\.)?((?:[A-Z_]\w{0,60})?(?:Error|Exception))"
+    r"(?:\([\w.]+\))?(?:: |:?\s*$)"
+)
+_QUIET_LEVEL = re.compile(
+    r"\b(?:INFO|DEBUG|NOTICE|(?<!NCCL )(?<!UCX  )WARN(?:ING)?)\b|[a-z]Warning\b|\b[Ww]arning\b ?[:\]]"
+    r"|(?:^|[\[\s:])[WI]\d{3,4} \d|\[[WI] |: [WI] \w+/|level\W+(?:info|warn|debug)"
+)
+_LOUD_LEVEL = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b")
+_HANDLED = re.compile(
+    r"\b(?:retrying|will retry|retry \d|trying again|ignor(?:e|ed|ing)\b|fall(?:ing|s)? ?back|continuing"
+    r"|skipp(?:ing|ed)\b(?! iterations)|recovered|non-?fatal|harmless|optional|will (?:not )?be (?:used|disabled)"
+    r"|reducing|halving|using \S+ instead|as expected)",
+    re.IGNORECASE,
+)
+_GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
+# Before a match, these make it a quotation: a command, code, advice, a setting, or a model's input or output.
+_QUOTATION = re.compile(
+    r"^(?:\s*\d+: )?(?:\++ |\s*#|\$ )|File \".*\", line \d|\b(?:e?grep|echo) +[-'\"]"
+    r"|(?:^|[\]:] |│)\s*(?:raise|except|assert|if|elif|def|class|return|import|from) [\w(]"
+    r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
+    r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
+    r"|content|text|generated|generation|prediction|sample|user|assistant|input|output|query|title|description"
+    r"|\w*patterns?|\w*retry_on\w*|\w*keywords)\b[ \d#\[\]]*\\?['\"]?\]?\s*[:=](?!:)"
+    r"|\[(?:prompt|response|sample|output)\])"
+)
+# In the same sentence, these make it a possibility or a denial.
+_SUPPOSITION = re.compile(
+    r"\b(?:if|in case|when you|should you|to (?:avoid|prevent)|avoids?|prevents?|may|might|could(?! not)"
+    r"|can (?:cause|lead|happen|result)|will (?:be|cause|abort|stop|exit)|would|whether|possibl[ey]"
+    r"|(?:check(?:s|ing)?|watch(?:ing)?|scan(?:ning)?|monitor(?:ing)?|listening) for|handler for)\b[^.:]*$"
+    r"|\b(?:no|0|zero|without|not|never) (?:\w+ )?$",
+    re.IGNORECASE,
+)
+_SETTING = re.compile(
+    r"\w*['\"]?\s*(?:[:=]|\.{3,})\s*(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)", re.IGNORECASE
+)
+# Schedulers and watchdogs announce these calmly, at any level.
+_ANNOUNCED = frozenset({"cancelled", "hang"})
+
+
+def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue | None:
+    matches = [(row, match) for row in candidates if (match := row.regex.search(text))]
+    raised = _EXCEPTION.search(text, 0, _HEAD_CHARS) if "Error" in text or "Exception" in text else None
+    if raised and (raised[1] == "Error" or _is_mention(text, raised.start(1), raised.end(1))):
+        raised = None
+    marks = [(row, match) for row, match in matches if isinstance(row.meaning, Mark)]
+    for row, match in marks:
+        if row.meaning in (Mark.PLACE, Mark.IGNORED):
+            return _clue(number, text, row, match)
+
+    failures = [
+        _failure(number, text, row, match, raised) for row, match in matches if (row, match) not in marks
+    ]
+    clue = max(filter(None, failures), key=lambda failure: failure.weight, default=None)
+    if raised and not _is_handled(text, raised.start(1), raised):
+        clue = clue or Clue("user_error", Weight.ERROR, number, excerpt(text), origin_of(text))
+        head = text[: raised.start(1)]
+        clue.exception = raised[1]
+        clue.logged = bool(_LOUD_LEVEL.search(head) or _QUIET_LEVEL.search(head))
+        # PyTorch adds this prefix in its hook for uncaught exceptions.
+        clue.fatal = clue.fatal or bool(re.search(r"\[rank\d+\]: $", head))
+    if clue:
+        return clue
+    for row, match in marks:
+        if row.meaning is not Mark.FINISH or not _is_mention(text, match.start(), len(text)):
+            return _clue(number, text, row, match)
+    return None
+
+
+def origin_of(text: str) -> Origin:
+    head = text[:_HEAD_CHARS]
+    origin = Origin()
+    for name, regex in _ORIGIN.items():
+        if (match := regex.search(head)) and len(digits := match[match.lastindex or 0]) < 10:
+            setattr(origin, name, int(digits))
+    if match := _HOST.search(head):
+        origin.host = match[match.lastindex or 0]
+    return origin
+
+
+def _clue(number: int, text: str, row: Signature, match: re.Match[str]) -> Clue:
+    clue = Clue(
+        row.meaning, row.weight, number, excerpt(text, match.start()), fatal=row.fatal, advice=row.advice
+    )
+    if row.meaning is not Mark.PROGRESS:
+        clue.origin = origin_of(text)
+    for name, value in match.groupdict().items():
+        if value is None:
+            continue
+        clue.facts[name] = value
+        if name == "host":
+            clue.origin.host = value.rstrip(".")
+        elif name == "status":
+            clue.status = statuses.parse(value)
+        elif name in ("rank", "culprit", "local", "task") and value.isdecimal():
+            setattr(clue.origin, name.replace("culprit", "rank"), int(value[:9]))
+    return clue
+
+
+def _failure(
+    number: int, text: str, row: Signature, match: re.Match[str], raised: re.Match[str] | None
+) -> Clue | None:
+    if row.weight is Weight.SITE:
+        return _clue(number, text, row, match)
+    if _is_mention(text, match.start(), match.end()):
+        return None
+    clue = _clue(number, text, row, match)
+    if clue.status is not None:
+        clue.meaning, clue.weight = statuses.meaning(clue.status)
+        return clue if clue.status and not _HANDLED.search(text[:_HEAD_CHARS]) else None
+    if row.fatal or row.meaning in _ANNOUNCED:
+        return clue
+    if _is_handled(text, match.start(), raised):
+        return None
+    if _is_quiet(text, match.start()) and not _GAVE_UP.search(text):
+        # Libraries warn all the time of what they could not import, and of peers that have left.
+        if row.meaning == "environment" or row.weight is Weight.SYMPTOM:
+            return None
+        clue.weight = min(clue.weight, Weight.HINT)
+    return clue
+
+
+def _is_mention(text: str, start: int, end: int) -> bool:
+    head = text[max(0, start - _HEAD_CHARS) : start]
+    return bool(_QUOTATION.search(head) or _SUPPOSITION.search(head) or _SETTING.match(text, end))
+
+
+def _is_quiet(text: str, start: int) -> bool:
+    head = text[: min(start, _HEAD_CHARS)]
+    return bool(_QUIET_LEVEL.search(head)) and not _LOUD_LEVEL.search(head)
+
+
+def _is_handled(text: str, start: int, raised: re.Match[str] | None) -> bool:
+    """An exception's own message may advise a retry; only what stands before it tells its fate."""
+    if raised:
+        return _is_quiet(text, raised.start(1)) or bool(_HANDLED.search(text, 0, raised.start(1)))
+    near = text[max(0, start - _HEAD_CHARS) : start + _HEAD_CHARS]
+    return bool(_HANDLED.search(near)) and not _GAVE_UP.search(near)

@@ -1,0 +1,53 @@
+"""Diagnoses one log."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from muster.diagnosis.clue import Clue, Origin
+from muster.diagnosis.culprit import identify, shows_launcher
+from muster.diagnosis.lines import read_line
+from muster.diagnosis.ranking import root_cause
+from muster.diagnosis.sieve import Sieve
+from muster.diagnosis.signature import Signature, Weight
+from muster.diagnosis.text import chunks
+from muster.diagnosis.timeline import Timeline
+
+
+@dataclass
+class Finding:
+    cause: str
+    clue: Clue
+    culprit: Origin
+    launcher: bool  # the log is of a program that starts ranks of its own
+
+
+class LogReader:
+    def __init__(self, signatures: Sequence[Mapping[str, str]] = ()) -> None:
+        """`signatures` are a site's own: `cause`, `pattern` and perhaps `advice`."""
+        site = [
+            Signature(row["pattern"], row["cause"], Weight.SITE, advice=row.get("advice"))
+            for row in signatures
+        ]
+        self._sieve = Sieve([signature for signature in site if _compiles(signature)])
+
+    def diagnose(self, stream: IO[bytes], *, died: bool = False) -> Finding | None:
+        """None if the log shows no failure. `died` says that the program is known to have failed."""
+        clues = (read_line(*line) for line in self._sieve.lines(chunks(stream)))
+        timeline = Timeline(filter(None, clues))
+        root = root_cause(timeline.failures, finished=timeline.finished, died=died)
+        if root is None:
+            return None
+        culprit = identify(root, timeline.failures, timeline.places)
+        return Finding(str(root.meaning), root, culprit, shows_launcher(timeline.failures, timeline.places))
+
+
+def _compiles(signature: Signature) -> bool:
+    """The client has checked the pattern, but a host's older Python may lack some of its syntax."""
+    try:
+        return bool(signature.regex)
+    except re.error:
+        return False

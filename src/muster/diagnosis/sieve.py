@@ -1,0 +1,134 @@
+"""Finds the few lines of a long log that are worth matching against the signatures.
+
+Each shape of line is searched only once for the signatures' anchors, and the work on every byte is done in C.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from muster.diagnosis.shapes import anchors, shape
+from muster.diagnosis.signature import Signature
+from muster.diagnosis.signatures import TABLE
+from muster.diagnosis.text import CONTINUED
+
+# These bound the time on logs that are not repetitive, or that repeat an error for gigabytes.
+_FULLY_READ_CHUNKS = 3  # at the end of the log, where no limit applies
+_FIRST_ALLOWANCE = 2_000_000  # bytes of new shapes to search for all signatures
+_ALLOWANCE_PER_CHUNK = 500
+_ALARMS = (b"error", b"fail", b"fault", b"kill", b"time", b"xid ")  # the only words sought beyond that
+_REPEATS = 1000  # after so many lines that suggest the same signatures, only each chunk's last is read
+_REMEMBERED_SHAPES = 100_000
+
+_Rows = tuple[int, ...]  # indices into TABLE
+_EXCEPTION = -1  # in place of a row: the line may name an exception, whether or not TABLE knows it
+
+
+@cache
+def _rows_by_anchor() -> dict[bytes, list[int]]:
+    index = {shape(word): [_EXCEPTION] for word in (b"Error", b"Exception")}
+    for number, signature in enumerate(TABLE):
+        for anchor in anchors(signature.pattern):
+            index.setdefault(anchor, []).append(number)
+    return index
+
+
+class Sieve:
+    """What it has learnt of one log's shapes speeds up the next."""
+
+    def __init__(self, site: Sequence[Signature] = ()) -> None:
+        self._site = site
+        self._known: dict[bytes, _Rows] = {}
+
+    def lines(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, str, list[Signature]]]:
+        """Each line that may matter: its number, its text, and the signatures that might match it."""
+        repeats: Counter[_Rows] = Counter()
+        allowance, lines_before = _FIRST_ALLOWANCE, 0
+        for chunk, near_end in _with_end_in_sight(chunks):
+            shapes = shape(chunk).split(b"\n")
+            last_at = dict(zip(shapes, range(len(shapes))))
+            allowance += _ALLOWANCE_PER_CHUNK
+            allowance -= self._learn(chunk, last_at, None if near_end else allowance)
+            wanted = self._pick(shapes, last_at, None if near_end else repeats) | self._site_lines(chunk)
+            if wanted:
+                texts = chunk.rsplit(b"\n", len(shapes) - min(wanted))
+                counted, continued = 0, 0
+                for at in sorted(wanted):
+                    if CONTINUED in chunk:
+                        continued += b"".join(shapes[counted : at + 1]).count(CONTINUED)
+                        counted = at + 1
+                    text = texts[at - len(shapes)].decode(errors="replace").strip("\r\0")
+                    rows = [TABLE[row] for row in self._known.get(shapes[at], ()) if row != _EXCEPTION]
+                    yield lines_before + at + 1 - continued, text, [*self._site, *rows]
+            lines_before += len(shapes) - (chunk.count(CONTINUED) if CONTINUED in chunk else 0)
+
+    def _learn(self, chunk: bytes, shapes: Iterable[bytes], allowance: int | None) -> int:
+        """Work out which rows each new shape suggests. Returns how many bytes that took."""
+        if len(self._known) > _REMEMBERED_SHAPES:
+            self._known.clear()
+        new = set(shapes).difference(self._known)
+        if allowance is not None and sum(map(len, new)) > allowance:
+            lower = chunk.lower()
+            alarming = {shape(line) for word in _ALARMS for line in _lines_with(word, lower)}
+            new = set(_within(alarming & new, allowance))
+        if not new:
+            return 0
+        text = b"\n".join(new)
+        rows: dict[bytes, set[int]] = {}
+        for anchor, numbers in _rows_by_anchor().items():
+            if anchor in text:
+                for line in _lines_with(anchor, text):
+                    rows.setdefault(line, set()).update(numbers)
+        self._known.update((line, tuple(sorted(rows.get(line, ())))) for line in new)
+        return len(text)
+
+    def _pick(
+        self, shapes: list[bytes], last_at: dict[bytes, int], repeats: Counter[_Rows] | None
+    ) -> set[int]:
+        suggestive = {line: self._known[line] for line in filter(self._known.get, last_at)}
+        wanted = set({suggestive[line]: last_at[line] for line in suggestive}.values())
+        rare = {line for line, rows in suggestive.items() if repeats is None or repeats[rows] < _REPEATS}
+        if rare:
+            places = [at for at, line in enumerate(shapes) if line in rare]
+            wanted.update(places)
+            if repeats is not None:
+                repeats.update(suggestive[shapes[at]] for at in places)
+        return wanted
+
+    def _site_lines(self, chunk: bytes) -> set[int]:
+        """A site's patterns need have no literal text, so they are tried on everything."""
+        wanted = set()
+        text = chunk.decode(errors="replace").replace("\r", "") if self._site else ""
+        for signature in self._site:
+            at = offset = 0
+            for _, match in zip(range(_REPEATS), signature.regex.finditer(text)):
+                at += text.count("\n", offset, match.start())
+                offset = match.start()
+                wanted.add(at)
+        return wanted
+
+
+def _with_end_in_sight(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
+    ahead: deque[bytes] = deque()
+    for chunk in chunks:
+        ahead.append(chunk)
+        if len(ahead) > _FULLY_READ_CHUNKS:
+            yield ahead.popleft(), False
+    for chunk in ahead:
+        yield chunk, True
+
+
+def _lines_with(word: bytes, text: bytes) -> Iterator[bytes]:
+    end = 0
+    while (at := text.find(word, end)) >= 0:
+        end = text.find(b"\n", at) + 1 or len(text) + 1
+        yield text[text.rfind(b"\n", 0, at) + 1 : end - 1]
+
+
+def _within(lines: Iterable[bytes], allowance: int) -> Iterator[bytes]:
+    for line in sorted(lines):
+        if len(line) < allowance:
+            allowance -= len(line) + 1
+            yield line

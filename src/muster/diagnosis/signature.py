@@ -1,0 +1,69 @@
+"""What a row of the signature table is."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, IntEnum
+from functools import cached_property
+
+
+class Weight(IntEnum):
+    """How much a message explains. The heaviest wins; among equals, the first."""
+
+    SYMPTOM = 1  # something died, or lost its peer: true of every failure
+    HINT = 2  # harmless by itself, but the best lead when something then dies unexplained
+    STOP = 3  # told to stop, with no reason given
+    WAIT = 4  # time ran out; whatever was awaited may have a reason of its own
+    ERROR = 5  # a failure in its own right, which a more specific one may explain
+    OUTSIDE = 6  # the host was taken away
+    RECLAIMED = 7  # and this is why
+    ROOT = 8  # names its cause
+    HARDWARE = 9  # also explains the CUDA errors that came before it
+    SITE = 10  # from clusters.yaml
+
+
+class Mark(Enum):
+    """A line that names no cause, but changes what other lines mean."""
+
+    PROGRESS = "work goes on"
+    FINISH = "the work is complete"
+    START = "a program starts"
+    RESTART = "a new attempt begins"
+    RECOVERY = "the error just above was handled"
+    TRACEBACK = "an exception follows"
+    CHAIN = "the next exception comes of the last"
+    IGNORED = "the next exception ends nothing"
+    PLACE = "says where a rank runs"
+
+
+class Signature:
+    """A regular expression for one line, and what a match means.
+
+    The groups `rank`, `local` and `host` name the culprit; `status` is an exit status that decides the cause.
+    """
+
+    def __init__(
+        self,
+        pattern: str,
+        meaning: str | Mark,
+        weight: Weight,
+        fatal: bool = False,
+        advice: str | None = None,
+    ) -> None:
+        self.pattern = pattern
+        self.meaning = meaning  # a cause, or a mark
+        self.weight = weight
+        self.fatal = fatal  # a process is certainly dead, at whatever level the line was logged
+        self.advice = advice
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        if self.weight is Weight.SITE:
+            return re.compile(self.pattern, re.MULTILINE)
+        # Bounded gaps keep the time linear on a very long line.
+        return re.compile(self.pattern.replace(".*", ".{0,300}"), re.IGNORECASE)
+
+
+def rows(meaning: str | Mark, weight: Weight, patterns: str, *, fatal: bool = False) -> list[Signature]:
+    """A signature for each line of `patterns`."""
+    return [Signature(line.strip(), meaning, weight, fatal) for line in patterns.strip().splitlines()]

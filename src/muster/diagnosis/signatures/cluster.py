@@ -1,0 +1,91 @@
+"""What schedulers, clouds and people do to a job from outside."""
+
+from muster.diagnosis.signature import Weight, rows
+
+# fmt: off
+ROWS = (
+    *rows("preempted", Weight.RECLAIMED, r"""
+        \*\*\* (JOB|STEP) .*DUE TO PREEMPTION
+        (State\W+|\| ?|\d\s+)(?-i:PREEMPTED)\b|PREEMPTED by \d
+        \b(is|was|were|been|being|got|job|pod|instance|node|VM|worker) preempted\b
+        Preempted (by|to accommodate|in order)|PreemptionByScheduler|TERM_PREEMPT
+        compute\.instances\.preempted
+        Spot (instance |VM )?(interruption|termination|eviction|reclamation)\b(?! (handl|monitor|check|watch))
+        spot instance.* (terminated|reclaimed|interrupted|stopped)|SpotInterrupt|SpotInstanceTermination
+        instance-terminated-no-capacity|instance-action.*(terminate|stop)
+        Host EC2 .*terminated
+        terminated in response to imminent node shutdown|EvictionByEvictionAPI
+        preemption (notice|signal|event|warning)\W+(was )?(received|detected)
+        (received|caught|got|detected) (a )?(\w+ )?preemption
+        EventType\W+Preempt
+    """, fatal=True),
+    # Slurm's words for `scontrol requeue`, and for some preemptions.
+    *rows("preempted", Weight.WAIT, r"""
+        \*\*\* (JOB|STEP) .*DUE TO JOB REQUEUE
+    """, fatal=True),
+    *rows("node_failure", Weight.OUTSIDE, r"""
+        Node failure on (?P<host>[\w.-]+)
+        \*\*\* (JOB|STEP) .*DUE TO NODE FAILURE
+        (State\W+|\| ?|\d\s+)(?-i:NODE_FAIL|BOOT_FAIL)\b
+        Task launch for .*failed on node (?P<host>[\w.-]+): (Comm|Socket|Connection|Unable|Zero|Header|Prolog)
+        (Killing|requeue) job\S* .*(failed|failure of) node (?P<host>[\w.-]+)
+        Nodes? (?P<host>\S+) not responding
+        Nodes \S+ are still not ready|Something is wrong with the boot of the nodes
+        Node (?P<host>\S+) unexpectedly rebooted|Prolog (or job env setup )?fail(ure|ed)
+        has been marked dead because|its node has died|NodeDiedError|node .*(has died|is dead)\b
+        \bNodeNotReady\b|\bNodeLost\b|Node is not ready|Kubelet stopped posting node status
+        DeletionByTaintManager|TaintManagerEviction
+        (ORTE|PRTE) has lost communication with (a|its) (remote )?daemon
+        Kernel panic - not syncing|Machine check.*(fatal|uncorrect)|hard LOCKUP
+        Hardware Error.*(fatal|uncorrect)|MCE: Killing|hardware memory corruption
+        compute\.instances\.hostError|instance status check.* fail
+        system is going down for
+    """, fatal=True),
+    *rows("node_failure", Weight.ERROR, r"""
+        ssh: connect to host (?P<host>\S+) port \d+: (No route to host|Connection (timed out|refused))
+        Timeout, server (?P<host>\S+) not responding
+    """),
+    *rows("node_failure", Weight.HINT, r"""
+        Connection to (?P<host>\S+) closed by remote host
+        client_loop: send disconnect
+        STEPD TERMINATED ON (?P<host>\S+)
+        lost communication with|step_launch_notify_io_failure
+    """),
+    *rows("time_limit", Weight.WAIT, r"""
+        \*\*\* (JOB|STEP) .*DUE TO (TIME LIMIT|DEADLINE)
+        has exceeded its time limit|Time limit exhausted
+        (State\W+|\| ?|\d\s+)(?-i:TIMEOUT|DEADLINE)(\s*$| ?\||,| +\(exit| +\d+:\d| +Reason)
+        Job has timed out|this job is timed-out|timed-out and not checkpointable|timed-out too many times
+        job killed: walltime|TERM_RUNLIMIT|exceeded hard wallclock time
+        active (on the node )?longer than (the )?specified deadline|(Reason\W+|Warning +)DeadlineExceeded
+        MaxRuntimeExceeded|Job attempt duration exceeded timeout
+        exceeded (the |its )?max(imum)? (allowed )?(execution|run|wall).?time
+        \bwall.?(clock |time )(time )?(limit )?(reached|exceeded)
+        timeout: sending signal
+        CPU time limit exceeded
+    """, fatal=True),
+    *rows("cancelled", Weight.STOP, r"""
+        \*\*\* JOB \S+ ON \S+ CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*
+        CANCELLED by \d+
+        TERM_OWNER|TERM_ADMIN
+        srun: (interrupt|sending Ctrl-C|forcing job termination)
+        Job allocation \d+ has been revoked
+        \b(cancell?ed|stopped|killed|aborted|terminated|interrupted|deleted) by (the )?(user|admin|operator)
+        user requested (kill|stop|cancel)
+    """, fatal=True),
+    *rows("cancelled", Weight.STOP, r"""
+        KeyboardInterrupt\b(?!\W*\w+ed\b)
+        Detected KeyboardInterrupt
+        Received \S+ death signal
+        SignalException: Process \d+ got signal
+        The operation was canceled
+    """),
+    *rows("cancelled", Weight.SYMPTOM, r"""
+        \*\*\* STEP \S+ ON \S+ CANCELLED AT
+        \b(received|caught|got) (signal:? )?(SIGTERM|SIGINT|SIGHUP)\b|SIGTERM received
+        (worker|process) .*killed by signal: (Terminated|Hangup|Interrupt)
+        ^(\s*\d+: )?Terminated\s*$|line \d+: +\d+ Terminated\b
+        ^(\s*\d+: )?Hangup\s*$
+    """),
+)
+# fmt: on

@@ -1,0 +1,106 @@
+"""Finding peers, talking to them, and waiting for them."""
+
+from muster.diagnosis.signature import Weight, rows
+
+# fmt: off
+ROWS = (
+    *rows("rendezvous", Weight.ERROR, r"""
+        address already in use|EADDRINUSE
+        server socket has failed to (listen|bind)
+        client socket has (failed to connect to any|timed out after)
+        network addresses of .*cannot be retrieved
+        connectFullMesh failed
+        Unable to find address for:|Unable to resolve hostname to a
+        Error initializing torch\.distributed using .*rendezvous
+        Failed to add port to server|port \d+ is (already )?(in use|not available)
+    """),
+    *rows("network", Weight.ERROR, r"""
+        NET/IB ?: Got (completion|CQE) .*(error|status|vendor)
+        IBV_WC_\w+_ERR|transport retry (count|counter) exceeded|RNR retry
+        NET/IB ?: .*(fatal|catastrophic)
+        \bibv_\w+(\(\))? failed
+        NCCL WARN NET/(OFI|UCX).*(completed with error|Request .*error|Unable to (post|send|conn))
+        Unreachable remote|Unresponsive receiver
+        NCCL WARN .*(no socket interface found|No interface found|Network \w+ not found)
+        Bootstrap ?: no socket interface found
+        Failed to initialize any NET plugin
+        (socketStartConnect|socketPollConnect|socketConnect|Connect to \S+ failed).*(route|unreach|timed out|abort)
+        No route to host|Network is (unreachable|down)|Host is unreachable
+        UCX +ERROR .*(timeout|timed out|unreachable|retry|failed)
+        mlx5.*got completion with error|mlx5.*health compromised
+        NVSHMEM.*(transport|ibgda|ibrc).* failed
+        Transfer.?Engine.*(failed|timeout)|NIXL_ERR_(REMOTE|BACKEND)
+        (requests\.exceptions|httpx|urllib3\.exceptions|httpcore)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
+        EndpointConnectionError|ConnectTimeoutError|NameResolutionError|URLError: <urlopen error
+        Temporary failure in name resolution|Could not resolve host
+        couldn't connect to 'https?:
+        HTTPError: 50[234] Server Error
+    """),
+    *rows("network", Weight.HINT, r"""
+        Got async (event|error).*(port error|port down|client reregist)
+        \b(ib\d|mlx5_\w+|eth\d|en[ops]\w+|port \d)\b.* Link (is )?down
+    """),
+    *rows("collective_timeout", Weight.WAIT, r"""
+        Watchdog caught collective operation timeout
+        Timeout at NCCL work|ran for \d+ milliseconds before timing out
+        (?P<rank>\d+) failed to pass monitoredBarrier|monitoredBarrier.* timed out
+        Timed out waiting \d+ ?ms for (recv|send) operation
+        Application timeout caused pair closure
+        (NCCL|RCCL|HCCL|collective|all.?reduce|all.?gather)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
+        (Received|Observed) (a|flight recorder) dump signal.*(collective timeout|from another rank)
+        Termination timeout for .*exceeded|Expected \d+ threads to join the rendezvous.*not all
+        DeepEP.*timeout
+    """),
+    *rows("hang", Weight.WAIT, r"""
+        watchdog got stuck|Heartbeat monitor timed out
+        Watchdog timeout \(|(Scheduler|Detokenizer) watchdog timeout
+        Engine iteration timed out|RPC call to \w+ timed out
+        DataLoader timed out after
+        Timeout \(\d+:\d\d:\d\d[.\d]*\)!
+        Did not get (subsequent|initial) heartbeat|rank.* heartbeat timeout
+        \b(hang|deadlock|stall) detected|detected (a )?(hang|deadlock)
+        \bno (\w+ )?(progress|output|heartbeat) (for|in) (the last )?\d+
+        \b(job|training|process|rank \d+|worker) (is|appears|seems)( to be)? (hung|stuck|stalled|deadlocked)
+        One or more tensors were submitted to be reduced|stalled for more than
+    """),
+    *rows("hang", Weight.HINT, r"""
+        No available shared memory broadcast block found
+        task \S+ blocked for more than \d+ seconds
+        thread has been waiting for .*may be stuck
+    """),
+    *rows("rendezvous", Weight.WAIT, r"""
+        Timed out after \d+ seconds waiting for clients
+        Timed out initializing process group|Timed out waiting for .*to (join|connect|register)
+        Rendezvous(Timeout|State)Error|rendezvous (has )?timed out
+        DistStoreError|\bSocket Timeout\b|wait timeout after \d+ ?ms
+        connect\(\) timed out
+        Barrier timed out|DEADLINE_EXCEEDED.*(RegisterTask|connect|coordinat|GetKeyValue)
+        (connect|connecting) to (the )?(coordinat|distributed service).*(fail|time)
+        Failed to connect to (the )?(GCS|coordinator|master|head node)|Unable to connect to GCS
+        Did not receive response from front-end process
+        (PMIx?|PMI2)_Init.* (failed|error)
+    """),
+    # Echoes: what the living say about a dead peer. They count only when nothing else does.
+    *rows("rendezvous", Weight.SYMPTOM, r"""
+        Rendezvous(Connection|Closed)Error(?!\.\s*$)|connection to the C10d store has failed
+        retrieving ncclUniqueId from
+        gaierror|Name or service not known
+        (socketStartConnect|socketPollConnect|DistNetworkError|Gloo).*Connection refused
+    """),
+    *rows("collective_timeout", Weight.SYMPTOM, r"""
+        Some NCCL operations have failed or timed out
+        Tried to allocate more than 1EB
+    """),
+    *rows("network", Weight.SYMPTOM, r"""
+        remote process exited or there was a network error|ncclRemoteError
+        ncclSystemError|unhandled system error|ncclInternalError|NCCL error.*internal error
+        Connection (reset|closed) by (remote )?peer
+        communicator was aborted
+        DistNetworkError|DistBackendError|gloo::IoException
+        gloo/transport/.*(error|timed out|closed)
+        BrokenPipeError|ConnectionResetError|ConnectionRefusedError|ConnectionAbortedError
+        failed to recv, got 0 bytes
+        UNAVAILABLE: .*(connect|Socket closed|heartbeat)|stopped sending heartbeats
+    """),
+)
+# fmt: on

@@ -1,0 +1,120 @@
+"""GPUs: CUDA, HIP, XLA, their libraries, and the kernel's drivers."""
+
+from muster.diagnosis.signature import Weight, rows
+
+# fmt: off
+ROWS = (
+    *rows("gpu_fault", Weight.HARDWARE, r"""
+        uncorrectable (ECC|NVLink|memory|hardware|remap)
+        ECC.{0,3}uncorrectable
+        NVLINK.?UNCORRECTABLE
+        (uncontained|double.bit|uncorrected) (ECC|error)(?!s?\W+(0|N/A)\b)
+        (Volatile|Aggregate) Uncorr.* ECC errors?\W+[1-9]
+        NVRM: Xid .*\): (48|6[1-4]|74|79|9[45]|109|11[09]|12[0-3]|13[67]|14[0-9]|15[4-9])\b
+        \bXid( error| code)?[ :=]+(48|6[24]|74|79|9[45]|119|120|140|149|154)\b
+        SXid .*(?<!non-)fatal
+        fallen off the bus
+        \bGPU (is|was|has been) lost|GPU_IS_LOST|GpuIsLost
+        GPU requires reset|GPU reset (is )?required|GPU marked for reset|RESET_REQUIRED
+        Unable to determine the device handle for GPU
+        Timeout .*waiting for RPC from GPU|GSP RPC timeout
+        RmInitAdapter failed
+        row.remap\w* (failure|failed|error)(?!.*: (No|0)\b)
+        Invalid access of peer GPU memory over nvlink or a hardware error
+        cudaErrorContained|CUDA_ERROR_CONTAINED|CUDA_ERROR_HARDWARE_STACK_ERROR
+        NVLink.* (fatal error|link (is )?down|training fail)
+        HW Exception by GPU|\bGPU Hang\b
+        amdgpu.*(GPU reset|ring \S+ timeout|GPU recovery|MES failed|device lost|poison|RAS.* error)
+        HSA_STATUS_ERROR_FATAL
+        \bDCGM_FR_\w+
+        GPU.* health.?check.* fail
+        \b(unhealthy|faulty|defective) GPU
+    """),
+    *rows("gpu_oom", Weight.ROOT, r"""
+        \b(CUDA|HIP|XPU|NPU|MPS backend|GPU|ROCm|device)( (runtime |driver )?(error|failure))?\W+(\d+\W+)?out of memory
+        (CUDA|HIP|NCCL|Triton|cuda\w+|cuMem\w+).*[:'(] ?out of memory
+        (torch|cuda|cupy\S*)\.OutOfMemoryError
+        CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|hipErrorMemoryAllocation
+        (BLAS|DNN|SPARSE|SOLVER|FFT)(_STATUS)?_ALLOC_FAILED|_ALLOCATION_FAILED
+        RESOURCE.?EXHAUSTED.*(memory|allocat|OOM|hbm)
+        OOM when allocating tensor
+        ran out of memory (in memory space|trying to allocate)
+        Failed to (CUDA|HIP) (calloc|malloc)
+        (cuda|hip)Malloc\w* (failed|returned)
+        failed to allocate .*(from|on) (the )?(device|GPU)
+        HSA_STATUS_ERROR_OUT_OF_RESOURCES
+        out of (GPU|device|video) memory|(insufficient|not enough) (free )?(GPU|device) memory
+        out_of_memory: (CUDA|RMM)
+        No available memory for the cache blocks
+        (larger than|exceeds) the (available KV cache memory|maximum number of tokens that can be stored)
+        Free memory on device .*less than desired
+        Not enough memory\..*mem.fraction.static
+        no (GPU )?memory (left )?for (the )?KV cache
+        (Prefill|Decode) out of memory
+        No executable batch size found
+        \b(CUDA|GPU|HIP) OOM\b
+    """),
+    # Faults that the GPU reports of the program.
+    *rows("cuda_error", Weight.ROOT, r"""
+        illegal memory access|ILLEGAL_ADDRESS|ErrorIllegalAddress
+        an illegal instruction was encountered|ErrorIllegalInstruction|CUDA_ERROR_ILLEGAL_INSTRUCTION
+        device.side assert(ion)? triggered|cudaErrorAssert|CUDA_ERROR_ASSERT
+        , thread: \[.*Assertion .*failed
+        misaligned address|MISALIGNED_ADDRESS
+        unspecified launch failure|ErrorLaunchFailure|CUDA_ERROR_LAUNCH_FAILED
+        the launch timed out and was terminated
+        too many resources requested for launch|invalid configuration argument
+        Memory access fault by GPU
+        HSA_STATUS_ERROR_(MEMORY|EXCEPTION|ILLEGAL|INVALID)
+        NVRM: Xid .*\): (13|31|43)\b
+        Warp (Illegal|Out of range|Misaligned)
+        Invalid __(global|shared)__ (read|write)
+    """),
+    *rows("environment", Weight.ROOT, r"""
+        no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU|ErrorNoBinaryForGpu
+        invalid device function|ErrorInvalidDeviceFunction|device kernel image is invalid
+        driver version is insufficient|ErrorInsufficientDriver
+        driver on your system is too old|Found no NVIDIA driver
+        Driver/library version mismatch|DRIVER_MISMATCH
+        unsupported display driver / cuda driver combination
+        forward compatibility was attempted on non supported
+        PTX was compiled with an unsupported toolchain|UNSUPPORTED_PTX_VERSION|Unsupported \.version
+        No (CUDA|HIP) GPUs are available|no (CUDA|ROCm).capable device|CUDA_ERROR_NO_DEVICE
+        not compiled with (CUDA|ROCm)|doesn't have NCCL built in|no GPUs found
+        couldn't communicate with the NVIDIA driver|Failed to initialize NVML
+        system not yet initialized|SYSTEM_NOT_READY
+        CUDA driver initialization failed|Failed to infer device type
+        Unable to initialize backend '(cuda|gpu|rocm|tpu)
+        (cuDNN|CUDA|cuBLAS|NCCL) version (incompatibility|mismatch)|CUDAMismatchException
+        CUDA version .*(mismatches|does not match) the version(?!.*accepting)
+        compiled with different CUDA (major )?versions
+        Loaded runtime CuDNN library.*but source was compiled
+        SUBLIBRARY_(VERSION_MISMATCH|LOADING_FAILED)|_STATUS_ARCH_MISMATCH
+        Unsupported gpu architecture|only supports? Ampere|only supported on GPUs with compute capability
+        CUDA_HOME (environment variable is not set|does not exist)
+        libdevice not found|Cannot read .*TensileLibrary
+        Mismatched NCCL version
+    """),
+    *rows("gpu_fault", Weight.ERROR, r"""
+        device\(s\) is/are busy or unavailable|devices are busy or unavailable
+        CUDA unknown error|CUDA error: unknown error|CUDA_ERROR_UNKNOWN
+    """),
+    *rows("user_error", Weight.ERROR, r"""
+        invalid device ordinal|Duplicate GPU detected
+        Cannot re-initialize CUDA in forked subprocess
+    """),
+    *rows("cuda_error", Weight.ERROR, r"""
+        \b(CUDA|HIP|cuDNN|cuBLAS\w*|cuSOLVER|cuSPARSE|cuFFT|CUTLASS)( runtime| driver| kernel)? (error|failure) ?[:(\d'"]
+        (BLAS|BLASLT|DNN|SPARSE|SOLVER)_STATUS_(?!SUCCESS)[A-Z_]+
+        (?-i:CUDA_ERROR_[A-Z]|hipError[A-Z]|cudaError[A-Z])\w*|CUDA_ERROR_\w+:
+        Triton Error \[(CUDA|HIP)\]
+        torch\.AcceleratorError
+        miopenStatus(?!Success)
+        unable to find (an engine|a valid cuDNN algorithm)
+        operation (not permitted when stream is capturing|failed due to a previous error during capture)
+    """),
+    *rows("cuda_error", Weight.HINT, r"""
+        unhandled (cuda|hip) error|ncclUnhandledCudaError
+    """),
+)
+# fmt: on

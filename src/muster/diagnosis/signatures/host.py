@@ -1,0 +1,126 @@
+"""The host: memory, shared memory, disks, containers and installed software."""
+
+from muster.diagnosis.signature import Weight, rows
+
+# fmt: off
+ROWS = (
+    *rows("shared_memory", Weight.ROOT, r"""
+        (insufficient|out of|not enough) shared memory(?!, Required)
+        unable to (write to|open shared memory|mmap.* from|resize) .*</(torch_|dev/shm)
+        unable to allocate shared memory
+        /dev/shm.*(No space left|is full|too small|not enough|insufficient|exhausted)
+        (No space left|not enough (free )?space|insufficient space|failed to (extend|create|allocate)).*/dev/shm
+        Error while (creating|attaching to) shared memory segment
+        \b(shm_open|shmget|shm_\w+|SharedMemory|shared memory)\b.*(No space left|Cannot allocate)
+        No space left on device: '/(psm_|torch_|sem\.)
+        posix_fallocate failed
+        object store.* exceeds /dev/shm size
+        DataLoader worker .*killed by signal: Bus error
+    """),
+    *rows("shared_memory", Weight.ERROR, r"""
+        Fatal Python error: Bus error|Bus error( +\(core dumped\)|\s*$|: nonexistent)|\d Bus error
+        SIGBUS received|(caught|received) signal 7\b|Signal: Bus error
+    """, fatal=True),
+    *rows("host_oom", Weight.ROOT, r"""
+        Detected \d+ oom.kill event|have been OOM Killed|killed by the cgroup out-of-memory handler
+        error: (?P<host>[\w.-]+): tasks? [\d,-]+: Out Of Memory
+        Exceeded (job|step) memory limit|(job|step)\S* .*exceeded (its |virtual )?memory limit
+        Out of memory: Kill(ed)? process|invoked oom-killer|oom-kill:constraint|Memory cgroup out of memory
+        (?<![\w"])OOMKilled\b(?!\W+false)|"OOMKilled"(?!: ?false)
+        killed by (the )?(kernel'?s? |Linux )?OOM.?killer|Failed with result 'oom-kill
+        killed due to (the node running low on memory|memory pressure)|ray\.exceptions\.OutOfMemoryError
+        low on resource: memory
+        TERM_MEMLIMIT|job killed: v?mem \S+ exceeded|gone over (cgroup )?memory limit
+        (State\W+|\| ?|\d\s+)OUT_OF_ME(MORY|\+)
+        (earlyoom|systemd-oomd).*(sending SIG|Killed)
+    """, fatal=True),
+    *rows("host_oom", Weight.ROOT, r"""
+        DefaultCPUAllocator: (can't allocate|not enough) memory
+        (?-i:(?<![a-z])MemoryError\b)|_ArrayMemoryError|ArrowMemoryError|MemoryError: Unable
+        Unable to allocate [\d.]+ \w+ for an array
+        std::bad_alloc
+        \[Errno 12\]|(fork|mmap|malloc|alloc)\w*\b.*Cannot allocate memory(?! in static TLS)
+        memory allocation of \d+ bytes failed|runtime: out of memory
+        java\.lang\.OutOfMemoryError
+    """),
+    # Nearly always the kernel's doing, but no proof of it.
+    *rows("host_oom", Weight.WAIT, r"""
+        (worker|process) .*killed by signal: Killed
+        line \d+: +\d+ Killed\b
+        ^(\s*\d+: )?Killed\s*$
+    """, fatal=True),
+    *rows("environment", Weight.ROOT, r"""
+        (ibv_reg_mr|ibv_create_(cq|qp)|ibv_reg_dmabuf_mr)\w* failed.*(Cannot allocate|Bad address)
+        RLIMIT_MEMLOCK.* (too low|insufficient)
+    """),
+    *rows("disk", Weight.ROOT, r"""
+        No space left on device|\bENOSPC\b
+        (Disk|storage|inode) quota exceeded|\bEDQUOT\b
+        Input/output error|\[Errno 5\]
+        Stale (NFS )?file handle
+        Read-only file system
+        Cannot send after transport endpoint shutdown|\[Errno 107\].*: '/
+        Structure needs cleaning|Remote I/O error|\[Errno 27\] File too large
+        PytorchStreamWriter failed writing|inline_container.*unexpected pos \d+
+        not enough (free )?disk space|(disk|file ?system) is full|out of disk space|disk I/O error
+        low on resource: ephemeral-storage|ephemeral local storage usage exceeds|Evicted.*DiskPressure
+        Usage of EmptyDir volume .*exceeds
+        OutOfDiskError
+        (EXT4-fs error|XFS .*(corruption|shut(ting)? down)|I/O error,? (on )?dev\w*) \(?\w
+        LustreError.*evicted
+        \d+ requested and \d+ written
+    """),
+    *rows("disk", Weight.HINT, r"""
+        nfs: server \S+ not responding
+        iostream error|basic_ios::clear
+    """),
+    *rows("container", Weight.ROOT, r"""
+        Error response from daemon
+        Cannot connect to (the Docker daemon|Podman)|permission denied while trying to connect to the Docker
+        OCI runtime (\w+ failed|error|attempted)|runc create failed|Error: crun:
+        nvidia-container-cli: .*(error|failed)|unresolvable CDI devices
+        pull access denied|manifest unknown|manifest for \S+ not found|no matching manifest for
+        toomanyrequests: |invalid reference format|unauthorized: (authentication|incorrect|access)
+        ErrImagePull|ImagePullBackOff|ErrImageNeverPull|InvalidImageName|Failed to pull image
+        CreateContainer(Config)?Error|RunContainerError|ContainerCannotRun|CannotPullContainer
+        FailedCreatePodSandBox|MountVolume\.SetUp failed
+        pyxis: (failed|couldn't|container start failed|child \d+ failed)|spank_pyxis\.so.*failed
+        enroot-\w+: failed|\[ERROR\] .*(enroot|\.sqsh|squashfs)
+        FATAL: +(container creation|could not open image|While |Unable to (handle|pull|build)|.*\.sif)
+        FATAL ERROR:.*squashfs|Failed to (create user|set up) namespace
+        Error: (initializing source|short-name|statfs |no container with|.*image not known|writing blob)
+        Error: No such (container|image)
+        cannot set up namespace|potentially insufficient UIDs
+        ^(\s*\d+: )?exec \S+: (exec format error|no such file)|exec user process caused
+        unrecognized option '--container-
+    """),
+    *rows("environment", Weight.ROOT, r"""
+        ModuleNotFoundError|\bImportError\b|No module named\b|PackageNotFoundError|DistributionNotFound
+        cannot open shared object file|error while loading shared libraries
+        undefined symbol: |symbol lookup error
+        version .(GLIBC|GLIBCXX|CXXABI|OPENSSL)\S+ not found
+        command not found|\bsh: (line )?\d+: \S+: not found|exec: \S+: not found
+        execve\(\): .*(No such file|Permission denied)|env: \S+: No such file
+        bad interpreter|cannot execute( binary file|: required file)|Exec format error
+        bin/(activate|python[\d.]*|torchrun): No such file|conda\.sh: No such file
+        EnvironmentNameNotFound|Could not find conda environment|Run 'conda init'|CommandNotFoundError
+        Lmod has detected the following error|Unable to locate a modulefile
+        numpy\.dtype size changed|_ARRAY_API not found|Numpy is not available
+        operator torchvision::\w+ does not exist
+        Error building extension|Ninja is required|Failed to find C compiler|Unable to JIT load
+        fatal error: \S+\.h: No such file|cannot find -l\w
+        No such file or directory: '\S*(nvcc|ninja|gcc|g\+\+|ptxas|nvidia-smi|ffmpeg|git)'
+        Could not (find a version that satisfies|load library)|No matching distribution found
+        ResolutionImpossible|VersionConflict|requires a different Python
+        is required for a normal functioning of this module|but it was not found in your environment
+        Transformers does not recognize this architecture
+        Too many open files|received 0 items of ancdata
+        can't start new thread|(pthread_create|fork).*Resource temporarily unavailable
+        cannot allocate memory in static TLS block
+        Fatal Python error: (init_fs_encoding|Failed to import)
+        OMP: Error #|MKL_THREADING_LAYER=INTEL is incompatible
+        CUDA Setup failed despite
+        was not built with SLURM's PMI support
+    """),
+)
+# fmt: on

@@ -1,0 +1,63 @@
+"""Lines that tell how the work went on, and where its ranks are."""
+
+from muster.diagnosis.signature import Mark, Weight, rows
+
+# fmt: off
+ROWS = (
+    *rows(Mark.FINISH, Weight.SYMPTOM, r"""
+        \btraining (has |is |was |run )?(now )?(finished|completed?|done|succeeded|ended (normally|success))
+        \b(finished|completed|done( with)?|end of) training
+        after training is done|train_runtime
+        fit` stopped: `max_
+        (completed|finished|ended|ran) successfully|successfully (completed|finished)
+        \b(evaluation|benchmark|inference|fine.?tuning|generation|run) (finished|completed?)\b(?! with)
+        Serving Benchmark Result
+        \bJob \S* ?succeeded|status: SUCCEEDED
+        \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}0\b(?!:[1-9])
+    """),
+    *rows(Mark.PROGRESS, Weight.SYMPTOM, r"""
+        loss\W{1,4}-?\d+\.\d
+        \b(step|iter|iteration|epoch|update)\W{1,3}\d+.*(\d ?(ms|s|it/s)\b|/s\b|reward|acc|\bok\b|done)
+        ^(\[rank\d+\]: ?)?(training )?step[ =:]+\d+(/\d+)?\s*$|^(epoch|iteration)[ =:]+\d+(/\d+)?\s*$
+        generation throughput: (?!0\.0 )|gen throughput \(token/s\)
+        (POST|GET) /(?!health|metrics).*HTTP/1\.\d" 200
+    """),
+    *rows(Mark.RESTART, Weight.SYMPTOM, r"""
+        will restart worker group|\brestarting\b|\brelaunching\b|\bresubmitting\b
+        \battempt\W{1,2}([2-9]|\d\d)\b|\brestart.?(count)?\W{1,3}[1-9]
+        \bresum(ing|ed) (training )?(from|at)\b|successfully loaded checkpoint
+        \brequeued\b|\brecovering\b
+    """),
+    *rows(Mark.START, Weight.SYMPTOM, r"""
+        Setting OMP_NUM_THREADS environment|Starting with JobEnvironment|START TIME|Initializing TorchBackend
+        Application startup complete|server is fired up
+    """),
+    *rows(Mark.RECOVERY, Weight.SYMPTOM, r"""
+        \bretrying\b|\bwill retry\b|\btrying again\b|\bretry \d+ ?(/|of)|\brecovered\b|\breconnected\b
+        \b(falling|fall|fell) back\b|\bcontinuing\b|\bskipp(ing|ed) (this |the |bad )?(batch|step|sample|update|shard)
+        \b(reducing|halving|lowering|decreasing|trying) (the |a smaller )?(micro.?)?batch.size
+        succeeded (on|after) (retry|attempt|\d)|retry succeeded
+        Batch size \d+ failed, trying
+    """),
+    *rows(Mark.IGNORED, Weight.SYMPTOM, r"""
+        Exception ignored (in|on|while)|Error in atexit|--- Logging error ---
+        Task exception was never retrieved|Exception occurred during processing of request
+        WON'T CONVERT
+    """),
+    *rows(Mark.CHAIN, Weight.SYMPTOM, r"""
+        During handling of the above exception|was the direct cause of the following exception
+        Original Traceback \(most
+    """),
+    *rows(Mark.TRACEBACK, Weight.SYMPTOM, r"""
+        Traceback \(most recent call last\)
+    """),
+    *rows(Mark.PLACE, Weight.SYMPTOM, r"""
+        \bhost {4,}: (?P<host>[\w.-]+)
+        \brank {4,}: (?P<rank>\d+) \(local_rank: (?P<local>\d+)\)
+        \bexitcode  : (?P<status>-?\d+) \(pid
+        Root Cause \(first observed failure\)(?P<root>)
+        NCCL INFO .*\brank (?P<rank>\d+) nranks \d+
+        nproc.per.node\W{1,3}(?P<width>\d+)
+    """),
+)
+# fmt: on

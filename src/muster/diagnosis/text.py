@@ -1,0 +1,82 @@
+"""A log as people really have it, turned into chunks of plain lines."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import IO
+
+CHUNK_BYTES = 256 * 1024  # small enough to stay in the processor's cache
+CONTINUED = b"\r"  # starts a piece that belongs to the line before it
+_OVERLAP = 512  # of a line that is cut in two, so that no message is lost in the cut
+_GZIP = b"\x1f\x8b"
+
+
+def chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    """UTF-8 without colours, cut at line ends. What a progress bar overwrote is on lines of its own."""
+    blocks = iter(lambda: stream.read(CHUNK_BYTES), b"")
+    for chunk in _whole_lines(_as_utf8(_unzipped(blocks))):
+        if b"\x1b" in chunk:
+            chunk = re.sub(rb"\x1b\[[0-9;?]*[A-Za-z]", b"", chunk)
+        if b"\r" in chunk:
+            chunk = chunk[:1] + chunk[1:].replace(b"\r\n", b"\n").replace(b"\r", b"\n" + CONTINUED)
+        yield chunk
+
+
+def _unzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(blocks, b"")
+    if not first.startswith(_GZIP):
+        yield from chain([first], blocks)
+        return
+    # Unlike the gzip module, this needs no seeking and gives all that there is of a truncated file.
+    member = zlib.decompressobj(wbits=31)
+    for block in chain([first], blocks):
+        while block := block.lstrip(b"\0") if member.eof else block:
+            if member.eof:
+                member = zlib.decompressobj(wbits=31)
+            if plain := member.decompress(block, CHUNK_BYTES):
+                yield plain
+            block = member.unused_data if member.eof else member.unconsumed_tail
+    yield member.flush()
+
+
+def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(blocks, b"")
+    if encoding := _wide_encoding(first[:256]):
+        for text in codecs.iterdecode(chain([first], blocks), encoding, "replace"):
+            yield text.encode()
+    else:
+        yield from chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) // 4 and min(even, odd) <= len(start) // 32:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Each chunk lacks its final newline, and starts with CONTINUED only if it does continue a line."""
+    rest, continued = b"", False
+    for block in blocks:
+        lines, newline, rest = (rest + block).rpartition(b"\n")
+        if newline:
+            yield _begin(lines, continued)
+            continued = False
+        elif len(rest) >= CHUNK_BYTES:
+            yield _begin(rest, continued)
+            rest, continued = rest[-_OVERLAP:], True
+    if rest:
+        yield _begin(rest, continued)
+
+
+def _begin(lines: bytes, continued: bool) -> bytes:
+    return CONTINUED + lines if continued else lines.lstrip(CONTINUED)
