@@ -1,0 +1,91 @@
+"""A row for each training step of runs and files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from muster.record.errors import MusterError
+from muster.record.layout import natural_order
+from muster.record.local import LocalRun
+from muster.results.files import file_rows, is_readable, read_file
+from muster.results.render import figure_text
+from muster.results.runs import run_history, run_traces
+from muster.results.traces import PHASE_COLUMNS
+from muster.results.values import Fields, storable
+
+_LEADING = (
+    *("id", "file", "step", "loss", "step_time_s", "tokens_per_s", "tokens_per_s_per_gpu"),
+    *("tflops_per_gpu", "mfu", "peak_memory_gib", *PHASE_COLUMNS),
+)
+_MOST_COLUMNS = 11
+
+
+def steps(sources: Sequence[str], *, profile: bool = False) -> list[Fields]:
+    """With more than one run or file, each row says which it came from."""
+    groups: list[tuple[Fields, list[Fields]]] = []
+    for source in sources:
+        found = [({"file": str(path)}, _file_steps(path)) for path in _files(Path(source))]
+        if any(rows for _, rows in found) or (found and not os.path.isdir(source)):
+            groups += found
+        else:
+            groups += [({"id": run.record.id}, _run_steps(run, profile)) for run in runs_named(source)]
+    if len(groups) == 1:
+        return groups[0][1]
+    return [{**origin, **row, **origin} for origin, rows in groups for row in rows]
+
+
+def runs_named(source: str) -> list[LocalRun]:
+    """For an argument that gave nothing as a path. A folder may share its name with a run."""
+    from muster.api.runs import fetch
+
+    if os.path.exists(source):
+        refusal = MusterError(f"{source}: no training steps, results or profiler traces found")
+    else:
+        refusal = MusterError(f"{source}: no such file or folder")
+    if os.sep in source or source in ("", ".", ".."):
+        raise refusal
+    try:
+        return fetch([source])
+    except MusterError:
+        if os.path.exists(source):
+            raise refusal from None
+        raise
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(filter(is_readable, path.rglob("*")), key=lambda file: natural_order(str(file)))
+    return [path] if path.exists() else []
+
+
+def _file_steps(path: Path) -> list[Fields]:
+    history, results = read_file(path)
+    if results:
+        return [row.params | row.metrics for row in file_rows(path, path.name, None)]
+    return history.steps
+
+
+def _run_steps(run: LocalRun, profile: bool) -> list[Fields]:
+    return ([] if profile else run_history(run).steps) or run_traces(run)
+
+
+def records(rows: Sequence[Fields]) -> list[Fields]:
+    """With the same keys, in which a missing value is None."""
+    names = _columns(rows)
+    return [{name: storable(row.get(name)) for name in names} for row in rows]
+
+
+def cells(rows: Sequence[Fields]) -> tuple[list[str], list[list[str]]]:
+    """The columns that fit on a screen. A lone result is shown downwards, with all its fields."""
+    names = _columns(rows)
+    if len(rows) == 1 and "step" not in names:
+        return ["field", "value"], [[name, figure_text(rows[0][name]) or "-"] for name in names]
+    names = names[:_MOST_COLUMNS]
+    return names, [[figure_text(row.get(name)) or "-" for name in names] for row in rows]
+
+
+def _columns(rows: Sequence[Fields]) -> list[str]:
+    names = {name: None for row in rows for name in row}
+    return sorted(names, key=lambda name: _LEADING.index(name) if name in _LEADING else len(_LEADING))

@@ -1,0 +1,1 @@
+"""What runs measured: metrics, reports, the regression gate and uploads."""

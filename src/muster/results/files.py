@@ -1,0 +1,135 @@
+"""One file, of whichever kind, as steps or as a report's rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from muster.record.serving import is_serving, served_nothing
+from muster.record.states import STATES
+from muster.results import serving
+from muster.results.directions import NEITHER, direction
+from muster.results.formats import step_fields
+from muster.results.rows import Row
+from muster.results.sources import open_text
+from muster.results.steps import History, read_logs, read_records
+from muster.results.summary import add_mfu, curves, medians, summarize
+from muster.results.tables import read_table
+from muster.results.traces import PHASE_COLUMNS, read_trace
+from muster.results.values import Fields, as_text, flatten, number
+
+_HEAD = 1 << 20  # a trace lists its devices and process groups before its events
+_TABLES = (".json", ".jsonl", ".csv", ".tsv")
+_LOGS = (".log", ".out", ".err", ".txt")
+_DATE = re.compile(r"date|timestamp|^time$", re.IGNORECASE)
+
+
+def is_readable(path: Path) -> bool:
+    """Whether a file that was merely found in a folder is worth opening."""
+    return _suffix(path) in (*_TABLES, *_LOGS) and path.is_file()
+
+
+def _is_table(path: Path) -> bool:
+    return _suffix(path) in _TABLES
+
+
+def read_file(path: Path) -> tuple[History, list[Fields]]:
+    """Its steps, or else its results."""
+    if not path.is_file():  # a pipe can be read only once
+        return read_logs([[path]]), []
+    with open_text(path) as file:
+        head = file.read(_HEAD).lstrip()
+    if head.startswith("{") and ('"traceEvents"' in head or '"schemaVersion"' in head[:100]):
+        return History(read_trace(path)), []
+    if not _is_table(path) or _is_step_log(head):
+        return read_logs([[path]]), []
+    records = read_table(path)
+    if len(records) == 1 and isinstance(entries := records[0].get("log_history"), list):
+        steps = (step_fields(flatten(entry)) for entry in entries if isinstance(entry, dict))
+        return read_records(filter(None, steps)), []
+    numbered = [step_fields(flatten(record)) for record in records]
+    if len(records) > 1 and all("step" in step for step in numbered) and "state" not in records[0]:
+        return read_records(numbered), []
+    return History(), records
+
+
+def _is_step_log(head: str) -> bool:
+    """JSON lines can be long, and can end in the middle of a line: they are streamed like any log."""
+    lines = head.split("\n", 20)[:20]
+    return sum(bool(re.match(r'\{.*"(loss|_?step|global_step|iteration)"\s*:', line)) for line in lines) > 1
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def file_rows(path: Path, name: str, peak_tflops: float | None) -> list[Row]:
+    """The rows of a file that belongs to no run."""
+    history, records = read_file(path)
+    row = Row(name, file=name)
+    if records:
+        row.params = dict(serving.name_fields(f"{path.absolute().parent.name}/{path.name}"))
+        return result_rows(row, records)
+    if not history.steps and not history.totals:
+        return []
+    add_mfu(history.steps, peak_tflops, None)
+    traced = medians(history.steps, PHASE_COLUMNS)
+    row.metrics = medians(history.steps, ["step_time_s"]) | traced if traced else summarize(history)
+    row.curves = curves(history.steps)
+    row.undiagnosed = [] if _is_table(path) else [path]
+    return [row]
+
+
+def result_rows(base: Row, records: Sequence[Fields]) -> list[Row]:
+    """A copy of `base` for each record of one result file."""
+    rows = [_result_row(base, record) for record in records]
+    for name in _identifying_columns(rows, [serving.standard_names(record) for record in records]):
+        for row in rows:
+            row.params[name] = row.metrics.pop(name, None)
+    return rows
+
+
+def _result_row(base: Row, record: Fields) -> Row:
+    record = serving.standard_names(record)
+    row = replace(base, params=dict(base.params))
+    if record.get("state") in STATES and "id" in record:  # a saved report
+        if base.state == "unknown":
+            row.id, row.state, row.cause = as_text(record["id"]), record["state"], record.get("cause")
+            row.file = record.get("file")
+        record = {
+            name: record[name] for name in record if name not in ("id", "state", "cause", "file", "best")
+        }
+    if not is_serving(record):
+        row.metrics = base.metrics | flatten(record)
+        return row
+    sizes = base.metrics | base.params | record | serving.name_fields(Path(base.file or "").name)
+    gpus, prefill, decode = (number(sizes.get(name)) for name in ("gpus", "ctx", "gen"))
+    row.metrics = base.metrics | serving.serving_metrics(record, gpus, prefill, decode)
+    for name in serving.LOAD:
+        if row.metrics.get(name) is not None and (name, "concurrency" in row.params) != (
+            "max_concurrency",
+            True,
+        ):
+            row.params.setdefault(name, row.metrics.pop(name))
+    if served_nothing(record) and row.sound:
+        row.state, row.cause = "failed", "missing_results"
+        row.evidence = f"{row.file}: the benchmark completed no requests"
+    elif base.id == base.file and row.state == "unknown" and row.figure("completed"):
+        row.state = "succeeded"
+    return row
+
+
+def _identifying_columns(rows: Sequence[Row], records: Sequence[Fields]) -> list[str]:
+    """In a table, the columns ahead of the first metric say what each row is: as few as tell them apart."""
+    chosen: list[str] = []
+    keys = [repr(row.params) for row in rows]
+    for name in records[0] if records else ():
+        if len(set(keys)) == len(rows) or direction(name) != NEITHER:
+            break
+        longer = [f"{key} {row.metrics.get(name)!r}" for key, row in zip(keys, rows, strict=True)]
+        if len(set(longer)) > len(set(keys)) and not _DATE.search(name):
+            chosen.append(name)
+            keys = longer
+    return chosen

@@ -1,0 +1,30 @@
+const table = document.getElementById("results");
+const headers = [...table.tHead.rows[0].cells];
+const collator = new Intl.Collator(undefined, { numeric: true });
+
+// Numbers, then text; empty cells stay last in both directions.
+function keyOf(cell) {
+  if ("value" in cell.dataset) return { kind: 0, value: Number(cell.dataset.value) };
+  return { kind: cell.textContent ? 1 : 2, value: cell.textContent };
+}
+
+function sortBy(header) {
+  const before = header.getAttribute("aria-sort");
+  const descending = before ? before === "ascending" : header.dataset.better === "1";
+  const entries = [...table.tBodies[0].rows].map((row) => ({ row, ...keyOf(row.cells[header.cellIndex]) }));
+  entries.sort((a, b) => {
+    if (a.kind !== b.kind) return a.kind - b.kind;
+    const order = a.kind === 0 ? a.value - b.value : collator.compare(a.value, b.value);
+    return descending ? -order : order;
+  });
+  // Emptying the body first spares the browser a removal for each row.
+  table.tBodies[0].replaceChildren();
+  for (const { row } of entries) table.tBodies[0].append(row);
+  for (const other of headers) other.removeAttribute("aria-sort");
+  header.setAttribute("aria-sort", descending ? "descending" : "ascending");
+}
+
+for (const header of headers) header.addEventListener("click", () => sortBy(header));
+document.getElementById("more")?.addEventListener("change", (event) => {
+  table.classList.toggle("all", event.target.checked);
+});

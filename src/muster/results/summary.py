@@ -1,0 +1,80 @@
+"""A run's steps, reduced to one figure for each metric."""
+
+from __future__ import annotations
+
+import statistics
+from array import array
+from collections.abc import Collection, Sequence
+
+from muster.results.directions import NEITHER, direction, measures_speed
+from muster.results.steps import History
+from muster.results.values import Fields, number
+
+WARM_UP = 2
+_CURVE_POINTS = 250
+_WITH_SPREAD = ("tokens_per_s_per_gpu", "tokens_per_s", "tflops_per_gpu", "step_time_s")
+_CURVES = ("loss", *_WITH_SPREAD)
+
+Curve = tuple[Sequence[float], Sequence[float]]
+
+
+def add_mfu(steps: Sequence[Fields], stated_peak: float | None, gpu_peak: float | None) -> None:
+    """A stated peak overrides the log's own MFU, which overrides the peak looked up for the GPU."""
+    for step in steps:
+        peak = stated_peak or (gpu_peak if step.get("mfu") is None else None)
+        if peak and (tflops := number(step.get("tflops_per_gpu"))) is not None:
+            step["mfu"] = 100 * tflops / peak
+
+
+def summarize(history: History, skip: int | None = None, own: Collection[str] = (), gpus: int = 0) -> Fields:
+    """Medians after warm-up for speed, peaks for memory, and last values for the rest."""
+    steps = history.steps
+    warm = steps[min(WARM_UP, len(steps) - 1) if skip is None else skip :]
+    last: Fields = {}
+    for step in steps:
+        last |= step
+    summary: Fields = {}
+    for name, value in last.items():
+        if name.endswith("_gib"):
+            summary[name] = max(_column(steps, name), default=None)
+        elif measures_speed(name) and (name not in own or name in _WITH_SPREAD or name == "mfu"):
+            summary |= _typical(name, _column(warm, name))
+        elif direction(name) != NEITHER or name in own:
+            summary[name] = value
+    summary.pop("step", None)
+    if gpus and summary.get("tokens_per_s") is not None:
+        summary.setdefault("tokens_per_s_per_gpu", summary["tokens_per_s"] / gpus)
+    elif gpus and summary.get("tokens_per_s_per_gpu") is not None:
+        summary["tokens_per_s"] = summary["tokens_per_s_per_gpu"] * gpus
+    if steps:
+        summary["last_step"] = steps[-1]["step"]
+    return summary | {name: value for name, value in history.totals.items() if name not in summary}
+
+
+def medians(steps: Sequence[Fields], names: Sequence[str]) -> Fields:
+    return {name: statistics.median(values) for name in names if (values := _column(steps, name))}
+
+
+def curves(steps: Sequence[Fields]) -> dict[str, Curve]:
+    """Thinned to a fixed size, so that a report's memory does not grow with its runs' length."""
+    found: dict[str, Curve] = {}
+    for name in _CURVES:
+        rows = [step for step in steps if number(step.get(name)) is not None]
+        if len(rows) > 1:
+            size = -(-len(rows) // _CURVE_POINTS)
+            groups = [rows[at : at + size] for at in range(0, len(rows), size)]
+            xs, ys = ([statistics.fmean(_column(group, axis)) for group in groups] for axis in ("step", name))
+            found[name] = array("d", xs), array("d", ys)
+    return found
+
+
+def _column(steps: Sequence[Fields], name: str) -> list[float]:
+    return [value for step in steps if (value := number(step.get(name))) is not None]
+
+
+def _typical(name: str, values: Sequence[float]) -> Fields:
+    figures: Fields = {name: statistics.median(values) if values else None}
+    if name in _WITH_SPREAD and len(values) > 1:
+        low, _, high = statistics.quantiles(values, method="inclusive")
+        figures[f"{name}_spread"] = high - low
+    return figures

@@ -1,0 +1,140 @@
+"""Reads records from JSON, JSON lines and CSV, including a CSV that a spreadsheet has saved again."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from pathlib import Path
+from typing import IO, Any
+
+from muster.record.errors import MusterError
+from muster.results.sources import open_text
+from muster.results.values import Fields, number
+
+LARGEST_TABLE = 1 << 30  # characters; unlike logs and traces, a table is read whole
+_DELIMITERS = ",;\t|"
+_ABSENT = frozenset({"", "n/a", "#n/a", "na", "nan", "null"})
+_GROUP = "[ '\u2019\u00a0\u202f{}]"
+_SPELLINGS = {
+    point: re.compile(
+        rf"([-+]?(?:[1-9]\d{{0,2}}(?:{_GROUP.format(other)}\d{{3}})+|\d*))"
+        rf"(?:[{point}](\d+))?([eE][-+]?\d+)?\s?%?",
+        re.ASCII,
+    )
+    for point, other in (".,", ",.")
+}
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def read_table(path: Path) -> list[Fields]:
+    with open_text(path) as file:
+        text = "".join(_limited(file, path))
+    if text.lstrip()[:1] in ("{", "[") or {".json", ".jsonl"} & set(path.suffixes):
+        return _json_records(text, path)
+    if "\0" in text:
+        raise MusterError(f"{path} is not text; save it as CSV or JSON")
+    try:
+        return _csv_records(text, path)
+    except csv.Error as error:
+        raise MusterError(f"{path}: not valid CSV: {error}") from None
+
+
+def _limited(file: IO[str], path: Path) -> list[str]:
+    blocks: list[str] = []
+    while block := file.read(1 << 20):
+        blocks.append(block)
+        if len(blocks) << 20 > LARGEST_TABLE:
+            raise MusterError(f"{path} is larger than the {LARGEST_TABLE >> 30} GiB that a table may be")
+    return blocks
+
+
+def _json_records(text: str, path: Path) -> list[Fields]:
+    decoder, skip_space = json.JSONDecoder(), re.compile(r"\s*").match
+    records: list[Any] = []
+    at = 0
+    while (space := skip_space(text, at)) and space.end() < len(text):
+        try:
+            value, at = decoder.raw_decode(text, space.end())
+        except (ValueError, RecursionError) as error:
+            raise MusterError(f"{path}: not valid JSON: {error}") from None
+        records += value if isinstance(value, list) else [value]
+    return [record for record in records if isinstance(record, dict)]
+
+
+def _csv_records(text: str, path: Path) -> list[Fields]:
+    text = re.sub(r'\A\s*"?sep=."?\n', "\n", text)
+    delimiter = max(_DELIMITERS, key=lambda candidate: _width(text[: 1 << 16], candidate))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = [(reader.line_num, [cell.strip() for cell in line]) for line in reader]
+    lines = [(at, cells) for at, cells in lines if any(cells) and not _is_comment(cells)]
+    # A title above the header fills one cell.
+    start = next((at for at, (_, cells) in enumerate(lines) if sum(map(bool, cells)) > 1), 0)
+    if not lines:
+        return []
+    header, body = [_unguarded(name) for name in lines[start][1]], lines[start + 1 :]
+    for name, count in Counter(filter(None, header)).items():
+        if count > 1:
+            raise MusterError(f"{path}:{lines[start][0]}: two columns are named {name}")
+    for at, cells in body:
+        if any(cells[len(header) :]):
+            raise MusterError(f"{path}:{at}: {len(cells)} cells under a header of {len(header)}")
+    point = _decimal_point(body, delimiter, path)
+    return [
+        {name: _cell(cell, point) for name, cell in zip(header, cells, strict=False) if name}
+        for _, cells in body
+        if cells != lines[start][1]
+    ]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not any(cells[1:])
+
+
+def _width(sample: str, delimiter: str) -> tuple[int, int]:
+    """How well a delimiter fits: the lines as wide as the first one that it splits, then that width."""
+    lines = csv.reader(io.StringIO(sample), delimiter=delimiter, skipinitialspace=True)
+    widths = [len(line) for line in lines if len(line) > 1]
+    return (widths.count(widths[0]), widths[0]) if widths else (0, 0)
+
+
+def _decimal_point(body: list[tuple[int, list[str]]], delimiter: str, path: Path) -> str:
+    """`1,234` can be read two ways, so the cells that can be read only one way decide for the file."""
+    votes: Counter[str] = Counter()
+    doubt = None
+    for at, cells in body:
+        for cell in cells:
+            dot, comma = _spelled(cell, "."), _spelled(cell, ",")
+            if (dot is None) != (comma is None):
+                votes["." if comma is None else ","] += 1
+            elif dot != comma and "," in cell:
+                doubt = doubt or f"{path}:{at}: {cell} may be {dot} or {comma}"
+    if doubt and not votes and delimiter != ",":
+        raise MusterError(f"{doubt}; save the file with decimal points and no thousands separators")
+    return "," if votes[","] > votes["."] else "."
+
+
+def _spelled(cell: str, point: str) -> int | float | None:
+    match = _SPELLINGS[point].fullmatch(cell.replace("\u2212", "-").replace("\u00a0%", "%"))
+    if not match:
+        return None
+    whole, fraction, exponent = match.groups("")
+    return number(re.sub(r"[^-+\d]", "", whole) + (f".{fraction}" if fraction else "") + exponent)
+
+
+def _cell(cell: str, point: str) -> object:
+    if cell.lower() in _ABSENT:
+        return None
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    parsed = _spelled(cell.removeprefix("'"), point)
+    return _unguarded(cell) if parsed is None else parsed
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
+    return (
+        cell[1:].strip() if cell.startswith("'") and cell[1:].lstrip(" ").startswith(FORMULA_STARTS) else cell
+    )
