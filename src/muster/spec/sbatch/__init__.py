@@ -1,0 +1,1 @@
+"""sbatch scripts: run as they are, or imported."""

@@ -1,0 +1,1 @@
+"""Turns an sbatch script into a job file, by reading it and never by running it."""

@@ -1,0 +1,154 @@
+"""What can be known of a script's variables without running it."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from tree_sitter import Node
+
+from muster.spec.sbatch.importer import words
+from muster.spec.sbatch.importer.syntax import Source, find, name_of, text_of, uses
+from muster.spec.sbatch.importer.words import Piece, Word
+
+_NODES = r"scontrol show hostnames?( \$\{?SLURM_(JOB_)?NODELIST\}?)?"
+_HOSTNAME = r"hostname( -[sif]| --ip-address| --fqdn| --short)?"
+_FIRST_HOST = re.compile(
+    rf"\$\( ?({_NODES} ?\| ?(head -n? ?1|sed -n 1p)|{_HOSTNAME}) ?\)"
+    r"|\$\{?(SLURMD_NODENAME|SLURM_LAUNCH_NODE_IPADDR|HOSTNAME)\}?"
+)
+_LOOKUP = re.compile(rf"\$\( ?srun [^|;()]*(?:-w ?|--nodelist[= ])\$\{{?(\w+)\}}? [^|;()]*?{_HOSTNAME} ?\)")
+_MAX_INLINED = 100_000
+
+
+class Variables:
+    def __init__(self, source: Source, given: Mapping[str, str]) -> None:
+        """`given` holds the variables that Slurm sets from the directives."""
+        self._given = given
+        self._changes: dict[str, list[Node]] = defaultdict(list)
+        for node in find(source.root, "variable_assignment"):
+            self._changes[name_of(node)].append(node)
+        for node in find(source.root, "for_statement", "unset_command", "command", "arithmetic_expansion"):
+            for name in _changed_by(node):
+                self._changes[name].append(node)
+        self.exported = {
+            name_of(part) or text_of(part)
+            for statement in source.statements
+            if statement.exports
+            for part in statement.node.named_children
+        }
+        self._values: dict[str, Word] = {}
+        self._constants: dict[str, str] = {}
+        self._first_hosts: set[str] = set()
+        self._host_lists: set[str] = set()
+        for statement in source.statements:
+            for node in statement.assignments:
+                self._learn(node)
+
+    def is_changed(self, name: str) -> bool:
+        return bool(self._changes.get(name))
+
+    def value(self, name: str) -> Word | None:
+        """What `name` holds, if it is set just once, unconditionally, from variables that change no more."""
+        return self._values.get(name)
+
+    def default(self, name: str) -> str | None:
+        """The text in `NAME=${NAME:-text}`, if nothing else sets NAME."""
+        changes = self._changes.get(name, [])
+        pattern = rf"""{name}="?\$\{{{name}:?[-=]"?([^$`"'}}~]*)"?\}}"?"""
+        match = re.fullmatch(pattern, text_of(changes[0])) if len(changes) == 1 else None
+        return match[1] if match else None
+
+    def constant(self, word: Word, *, given: bool = True) -> str | None:
+        """The word's text, if it is certain. With `given`, Slurm's variables count as known."""
+        texts = []
+        for piece in word:
+            name = piece.variable or ""
+            if not piece.expands:
+                text = None if not piece.quoted and "~" in piece.text else piece.text
+            elif name == "MASTER_PORT":  # Muster chooses it
+                text = None
+            elif name in self._constants:
+                text = self._constants[name]
+            elif not given:
+                text = None
+            elif (value := self.value(name)) and len(value) == 1:
+                text = self.constant(value)
+            else:
+                text = None if self.is_changed(name) else self._given.get(name)
+            if text is None:
+                return None
+            texts.append(text)
+        return "".join(texts)
+
+    def text(self, word: Word) -> str:
+        """The word with as much filled in as is certain."""
+        known = (self.constant((piece,)) for piece in word)
+        return words.flat(tuple(p if k is None else Piece(k) for p, k in zip(word, known, strict=True)))
+
+    def is_first_host(self, word: Word) -> bool:
+        """Whether the word is one of the usual ways to name the batch host."""
+        text = _normal(word)
+        if match := re.fullmatch(r"\$\{?(\w+)(?:\[0\])?\}?", text) or _LOOKUP.fullmatch(text):
+            return match[1] in self._first_hosts | self._host_lists or bool(_FIRST_HOST.fullmatch(text))
+        return bool(_FIRST_HOST.fullmatch(text))
+
+    def names_first_host(self, name: str) -> bool:
+        return name in self._first_hosts
+
+    def inline(self, word: Word, inlined: set[str], *, quoted_too: bool = False) -> list[Word]:
+        """Write out the variables that hold several words, such as $LAUNCHER, and add them to `inlined`."""
+        values = {}
+        for at, piece in enumerate(word):
+            name = piece.variable or ""
+            if (quoted_too or not piece.quoted) and self._holds_words(name):
+                values[at] = self._values[name]
+                inlined.add(name)
+        if not values or sum(len(piece.text) for piece in word) > _MAX_INLINED:
+            return [word]
+        parts = words.split(word, values)
+        return [inner for part in parts for inner in self.inline(part, inlined, quoted_too=quoted_too)]
+
+    def _holds_words(self, name: str) -> bool:
+        value = self.value(name) or ()
+        if value and value[0].expands and value[0].text.startswith("("):
+            return False
+        return any(
+            self._holds_words(piece.variable or "") if piece.expands else re.search(r"\s", piece.text)
+            for piece in value
+        )
+
+    def _learn(self, node: Node) -> None:
+        name, value = name_of(node), node.child_by_field_name("value")
+        used = [used for used, _ in uses(node)]
+        changes_later = any(c.end_byte > node.start_byte for u in used for c in self._changes.get(u, ()))
+        if len(self._changes[name]) > 1 or changes_later or not text_of(node).startswith(f"{name}="):
+            return
+        word = words.read(value) if value is not None else (Piece(""),)
+        if any("~" in piece.text and not piece.quoted and not piece.expands for piece in word):
+            return
+        self._values[name] = word
+        if (constant := self.constant(word, given=False)) is not None and len(constant) < _MAX_INLINED:
+            self._constants[name] = constant
+        listed = re.fullmatch(rf"\( ?(?:\$\( ?{_NODES} ?\)|\$\{{?(\w+)(\[@\])?\}}?) ?\)", _normal(word))
+        if listed and (not listed[3] or listed[3] in self._host_lists):
+            self._host_lists.add(name)
+        elif self.is_first_host(word):
+            self._first_hosts.add(name)
+
+
+def _normal(word: Word) -> str:
+    text = re.sub(r"^`(.*)`$", r"$(\1)", words.flat(word))
+    return " ".join(re.sub("[\"']", "", text).split())
+
+
+def _changed_by(node: Node) -> list[str]:
+    """The variables that a node changes other than by an assignment."""
+    if node.type == "for_statement":
+        return [text_of(node.child_by_field_name("variable"))]
+    if node.type == "arithmetic_expansion":
+        return re.findall(r"(\w+)\s*(?:\+\+|--|[-+*/]?=(?!=))", text_of(node))
+    if node.type == "unset_command" or name_of(node) in ("read", "readarray", "mapfile", "let", "getopts"):
+        return re.findall(r"\w+", text_of(node))[1:]
+    return []
