@@ -2,7 +2,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from muster.record.errors import MusterError
@@ -23,7 +23,7 @@ def report(state="succeeded", params=PARAMS, chosen=(), **changes):
 
 
 def failures(current, baseline=None):
-    return compare(current, baseline or report().records(), 0.05, "base").failures
+    return compare(current, report().records() if baseline is None else baseline, 0.05, "base").failures
 
 
 @pytest.mark.parametrize(
@@ -102,6 +102,8 @@ def test_a_baseline_saved_again_by_a_spreadsheet(tmp_path, saved):
         ("dp,loss\n1,2,5\n", "base.csv:2: 3 cells"),
         ("loss,loss\n1,2\n", "two columns are named loss"),
         ("state,loss\nsucceeded,####\n", "loss is '####', not a number"),
+        ("state,loss\ndone,1\n", "'done' is not a state"),
+        ("state,loss\n", "it has no rows"),
         ("PK\x03\x04\0\0", "is not text"),
     ],
 )
@@ -112,6 +114,8 @@ def test_a_doubtful_baseline_is_refused(tmp_path, text, message):
 
 
 @SEEDED
+@example("128,256", 1.5, (",", "utf-8"))
+@example("0,1", 1.5, (";", "utf-8"))
 @given(
     st.text(st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from("=+-@,;'\"\n\t|10.")),
     st.floats(-1e20, 1e20),

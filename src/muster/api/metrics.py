@@ -9,6 +9,7 @@ from pathlib import Path
 from muster.record.errors import MusterError
 from muster.record.layout import natural_order
 from muster.record.local import LocalRun
+from muster.results.directions import measures_something
 from muster.results.files import file_rows, is_readable, read_file
 from muster.results.render import figure_text
 from muster.results.runs import run_history, run_traces
@@ -26,8 +27,7 @@ def steps(sources: Sequence[str], *, profile: bool = False) -> list[Fields]:
     """With more than one run or file, each row says which it came from."""
     groups: list[tuple[Fields, list[Fields]]] = []
     for source in sources:
-        found = [({"file": str(path)}, _file_steps(path)) for path in _files(Path(source))]
-        if any(rows for _, rows in found) or (found and not os.path.isdir(source)):
+        if found := _path_steps(source):
             groups += found
         else:
             groups += [({"id": run.record.id}, _run_steps(run, profile)) for run in runs_named(source)]
@@ -54,10 +54,12 @@ def runs_named(source: str) -> list[LocalRun]:
         raise
 
 
-def _files(path: Path) -> list[Path]:
-    if path.is_dir():
-        return sorted(filter(is_readable, path.rglob("*")), key=lambda file: natural_order(str(file)))
-    return [path] if path.exists() else []
+def _path_steps(source: str) -> list[tuple[Fields, list[Fields]]]:
+    if not os.path.isdir(source):
+        return [({"file": source}, _file_steps(Path(source)))] if os.path.exists(source) else []
+    paths = sorted(filter(is_readable, Path(source).rglob("*")), key=lambda path: natural_order(str(path)))
+    found = (({"file": str(path)}, _file_steps(path)) for path in paths)
+    return [(origin, rows) for origin, rows in found if any(map(measures_something, rows))]
 
 
 def _file_steps(path: Path) -> list[Fields]:

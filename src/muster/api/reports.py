@@ -69,6 +69,8 @@ def compare(found: Report, baseline: str, tolerance: str, peak_tflops: float | N
 
 def _baseline_records(baseline: str, peak_tflops: float | None) -> list[Fields]:
     path = Path(baseline)
+    if path.is_fifo():
+        return read_table(path)
     if path.is_file() and not read_file(path)[0].steps:
         records = read_table(path)
         # A benchmark's own file lacks the figures that a report works out from it.

@@ -6,6 +6,7 @@ import functools
 import re
 
 from muster.results.formats import snake_case
+from muster.results.values import Fields, number
 
 HIGHER, NEITHER, LOWER = 1, 0, -1
 
@@ -44,3 +45,8 @@ def measures_speed(name: str) -> bool:
 
 def is_noise(name: str) -> bool:
     return _has_words(_NOISE, name)
+
+
+def measures_something(fields: Fields) -> bool:
+    """In a folder, this tells results from the configuration that lies beside them."""
+    return any(direction(name) != NEITHER and number(value) is not None for name, value in fields.items())

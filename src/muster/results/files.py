@@ -96,8 +96,8 @@ def _result_row(base: Row, record: Fields) -> Row:
     row = replace(base, params=dict(base.params))
     if record.get("state") in STATES and "id" in record:  # a saved report
         if base.state == "unknown":
-            row.id, row.state, row.cause = as_text(record["id"]), record["state"], record.get("cause")
-            row.file = record.get("file")
+            row.id, row.state = as_text(record["id"]), record["state"]
+            row.cause, row.file = (as_text(record.get(name)) or None for name in ("cause", "file"))
         record = {
             name: record[name] for name in record if name not in ("id", "state", "cause", "file", "best")
         }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from muster.record.errors import MusterError
 from muster.record.layout import natural_order
-from muster.results.directions import NEITHER, direction
+from muster.results.directions import measures_something
 from muster.results.files import file_rows, is_readable, read_file
 from muster.results.rows import Row
 from muster.results.sources import log_blocks, open_text
@@ -52,13 +52,11 @@ def folder_rows(root: Path, peak_tflops: float | None = None) -> Iterator[Row]:
 
 
 def _found_rows(path: Path, name: str, peak_tflops: float | None = None) -> list[Row]:
-    """Configuration lies beside results, so only a file that measures something counts."""
     try:
         rows = file_rows(path, name, peak_tflops)
     except (MusterError, OSError) as error:
         return [Row(name, file=name, problems=[str(error)])]
-    figures = (metric for row in rows for metric in row.metrics if row.figure(metric) is not None)
-    return rows if any(direction(metric) != NEITHER for metric in figures) else []
+    return rows if any(measures_something(row.metrics) for row in rows) else []
 
 
 def _bench_cluster_row(folder: Path, name: str, peak_tflops: float | None) -> Row:

@@ -7,11 +7,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from muster.record.errors import MusterError
+from muster.record.states import STATES
 from muster.results.directions import NEITHER, is_noise
 from muster.results.formats import snake_case
 from muster.results.render import describe, figure_text
 from muster.results.report import Report
 from muster.results.rows import Row
+from muster.results.tables import cell_value
 from muster.results.values import Fields, as_text, number
 
 _ROUNDING = 1e-9  # a spreadsheet keeps fewer digits than a float has
@@ -52,6 +54,8 @@ def parse_tolerance(text: str) -> float:
 
 def compare(report: Report, baseline: Sequence[Fields], tolerance: float, source: str) -> Comparison:
     """`baseline` holds flat rows, as --csv and --json write them."""
+    if not baseline:
+        raise MusterError(f"--baseline {source}: it has no rows")
     columns = {snake_case(name): name for name in report.columns}
     known = set(report.columns)
     records = [
@@ -74,7 +78,11 @@ def compare(report: Report, baseline: Sequence[Fields], tolerance: float, source
 
 
 def _faults(report: Report, record: Fields, row: Row, comparison: Comparison, source: str) -> list[str]:
-    before = as_text(record.get("state")).lower() or "unknown"
+    before = as_text(record.get("state")).strip().lower() or "unknown"
+    if before not in STATES:
+        raise MusterError(
+            f"--baseline {source}: {before!r} is not a state; expected one of {', '.join(STATES)}"
+        )
     if before not in ("succeeded", "unknown"):
         return []
     if row.state not in ("succeeded", before):
@@ -124,10 +132,6 @@ def _pairs(
 
 def _identity(value: object) -> str:
     """The same for a param before and after a spreadsheet: 1e-4 and 1.00E-04, 007 and 7, true and TRUE."""
-    text = as_text(value).strip()
-    parsed = number(text.removesuffix("%"))
-    if parsed is not None:
-        return f"{parsed:.15g}"
-    if text.lower() in ("n/a", "na", "nan", "null"):
-        return ""
-    return text.lower() if text.lower() in ("true", "false") else text
+    read = cell_value(as_text(value).strip(), ".")
+    read = cell_value(read, ",") if isinstance(read, str) else read
+    return as_text(read) if number(read) is None else f"{number(read):.15g}"

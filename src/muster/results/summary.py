@@ -37,8 +37,9 @@ def summarize(history: History, skip: int | None = None, own: Collection[str] = 
     for name, value in last.items():
         if name.endswith("_gib"):
             summary[name] = max(_column(steps, name), default=None)
-        elif measures_speed(name) and (name not in own or name in _WITH_SPREAD or name == "mfu"):
-            summary |= _typical(name, _column(warm, name))
+        elif measures_speed(name):
+            values = _column(warm, name)
+            summary |= {name: value} if name in own and not values else _typical(name, values)
         elif direction(name) != NEITHER or name in own:
             summary[name] = value
     summary.pop("step", None)

@@ -83,7 +83,7 @@ def _csv_records(text: str, path: Path) -> list[Fields]:
             raise MusterError(f"{path}:{at}: {len(cells)} cells under a header of {len(header)}")
     point = _decimal_point(body, delimiter, path)
     return [
-        {name: _cell(cell, point) for name, cell in zip(header, cells, strict=False) if name}
+        {name: cell_value(cell, point) for name, cell in zip(header, cells, strict=False) if name}
         for _, cells in body
         if cells != lines[start][1]
     ]
@@ -113,7 +113,8 @@ def _decimal_point(body: list[tuple[int, list[str]]], delimiter: str, path: Path
                 doubt = doubt or f"{path}:{at}: {cell} may be {dot} or {comma}"
     if doubt and not votes and delimiter != ",":
         raise MusterError(f"{doubt}; save the file with decimal points and no thousands separators")
-    return "," if votes[","] > votes["."] else "."
+    # Between commas, `"0,1"` is more likely a list than a number, unless no cell has a point.
+    return "," if votes[","] > votes["."] and (delimiter != "," or not votes["."]) else "."
 
 
 def _spelled(cell: str, point: str) -> int | float | None:
@@ -124,7 +125,7 @@ def _spelled(cell: str, point: str) -> int | float | None:
     return number(re.sub(r"[^-+\d]", "", whole) + (f".{fraction}" if fraction else "") + exponent)
 
 
-def _cell(cell: str, point: str) -> object:
+def cell_value(cell: str, point: str) -> object:
     if cell.lower() in _ABSENT:
         return None
     if cell.lower() in ("true", "false"):

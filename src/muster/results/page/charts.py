@@ -24,10 +24,11 @@ _STYLE = {
     "svg.hashsalt": "muster",  # the same report gives the same bytes
     "text.parse_math": False,  # a $ in a param is a dollar
     "text.usetex": False,
-    "font.size": 9.0,
+    "font.size": 8.0,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.edgecolor": _RULE,
+    "axes.labelpad": 7.0,
     "axes.labelcolor": _MUTED,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -86,13 +87,13 @@ def tradeoff(points: Sequence[tuple[Point, str]], x_label: str, y_label: str) ->
                 axes.annotate(
                     re.sub(r"[\x00-\x1f]", " ", labels[x, y])[:48],
                     (x, y),
-                    xytext=(7, -10) if side > 0 else (-5, 6),
+                    xytext=(8, -10 if y > top / 10 else 1) if side > 0 else (-5, 6),
                     textcoords="offset points",
                     ha="left" if side > 0 else "right",
                     color=_INK,
-                    fontsize=8,
+                    fontsize=7.5,
                 ).set_in_layout(False)
-                room = y + top / 14
+                room = y + top / 9
     return _inline(svg)
 
 
@@ -100,7 +101,7 @@ def tradeoff(points: Sequence[tuple[Point, str]], x_label: str, y_label: str) ->
 def _chart(svg: io.StringIO, x_label: str, y_label: str) -> Iterator[Axes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
-        figure = Figure(figsize=(5.2, 3.0), layout="constrained")
+        figure = Figure(figsize=(5.4, 2.8), layout="constrained")
         axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
         yield axes

@@ -20,8 +20,8 @@ from muster.results.values import number
 NO_PLOTS = "Charts need matplotlib: pip install 'muster-launch[plots]'"
 _SPEEDS = ("tokens_per_s_per_gpu", "tokens_per_s", "tflops_per_gpu", "step_time_s")
 _LATENCIES = {
-    "time for each output token": ("median_tpot_ms", "mean_tpot_ms", "median_itl_ms", "median_e2el_ms"),
-    "time to first token": ("median_ttft_ms", "mean_ttft_ms", "p99_ttft_ms"),
+    "between tokens": ("median_tpot_ms", "mean_tpot_ms", "median_itl_ms", "median_e2el_ms"),
+    "to the first token": ("median_ttft_ms", "mean_ttft_ms", "p99_ttft_ms"),
 }
 
 
@@ -113,6 +113,7 @@ def _cell(row: Row, name: str, classes: str, best: bool) -> str:
         text += " " + _badge("star", "best")
     value = number(row.value(name))
     attributes = f' class="{classes}"' * bool(classes) + f' data-value="{value}"' * (value is not None)
+    attributes += f' title="{text}"' * (name == "id")
     return f"<td{attributes}>{text}</td>"
 
 
@@ -134,8 +135,10 @@ def _heat_map(report: Report) -> str:
     ]
     note = (report.headline or "state") + f", best over {', '.join(grid.folded)}" * bool(grid.folded)
     table = "".join(f"<tr>{line}</tr>" for line in lines)
-    body = f'<div class="scroll"><table class="heat">{table}</table></div>'
-    return _figure("Sweep heat map", note, body, wide=len(grid.down) + len(grid.columns) > 8)
+    shape = "wide" if len(grid.down) + len(grid.columns) > 8 else "tall" * (len(grid.lines) > 9)
+    return _figure(
+        "Sweep heat map", note, f'<div class="scroll"><table class="heat">{table}</table></div>', shape
+    )
 
 
 def _headings(texts: Sequence[str], kind: str = "") -> str:
@@ -177,7 +180,7 @@ def _charts(report: Report) -> Iterator[str]:
         rate, points = views.tradeoff(report, latency)
         if points:
             svg = charts.tradeoff(points, latency, rate)
-            yield _figure("Throughput against latency", f"{title}; the line is the Pareto front", svg)
+            yield _figure("Throughput against latency", f"{title}, with the Pareto front", svg)
 
 
 def _legend(series: Sequence[views.Series], colours: Sequence[str]) -> str:
@@ -189,8 +192,8 @@ def _legend(series: Sequence[views.Series], colours: Sequence[str]) -> str:
     return f'<ul class="legend">{"".join(entries)}</ul>'
 
 
-def _figure(title: str, note: str, body: str, *, wide: bool = False) -> str:
-    return f'<section class="{"wide" * wide}"><h2>{title} <small>{escape(note)}</small></h2>{body}</section>'
+def _figure(title: str, note: str, body: str, shape: str = "") -> str:
+    return f'<section class="{shape}"><h2>{title} <small>{escape(note)}</small></h2>{body}</section>'
 
 
 def _failures(report: Report) -> str:

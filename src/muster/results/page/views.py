@@ -42,6 +42,14 @@ def axes(report: Report) -> list[str]:
         if distinct > count:
             chosen.append(name)
             count = distinct
+    # With gpus fixed, dp and tp say the same; the one with fewer values gives a fuller grid.
+    for spare in (name for name in report.params if name not in chosen):
+        for at, name in sorted(enumerate(chosen), key=lambda axis: -_distinct(report.rows, [axis[1]])):
+            swapped = [*chosen[:at], spare, *chosen[at + 1 :]]
+            fewer = 1 < _distinct(report.rows, [spare]) < _distinct(report.rows, [name])
+            if fewer and _distinct(report.rows, swapped) == count:
+                chosen = swapped
+                break
     return chosen
 
 
