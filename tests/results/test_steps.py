@@ -108,6 +108,11 @@ def test_each_format(read, name):
     assert {key: step[key] for key in ["step", *expected]} == {"step": 7, **expected}
 
 
+@pytest.mark.parametrize("line", ["step: 1  loss: 2  mfu: N/A", '{"step": 1, "loss": "2", "mfu": "n/a"}'])
+def test_not_available_is_none(read, line):
+    assert read(line) == [{"step": 1, "loss": 2, "mfu": None}]
+
+
 def test_other_lines_are_not_steps(read):
     noise = [
         "validate step: 5  loss: 3.0  tps: 9",

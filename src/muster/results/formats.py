@@ -54,7 +54,7 @@ def snake_case(label: str) -> str:
 
 
 def _value(text: str) -> object:
-    if text in ("N/A", "None"):
+    if text.lower() in ("n/a", "none"):
         return None
     parsed = None if ":" in text else quantity(text)  # `eta: 3:25:00` is not 3
     return text if parsed is None else parsed
