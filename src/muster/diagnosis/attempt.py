@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import json
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +12,7 @@ from muster.diagnosis.ranking import is_echo
 from muster.diagnosis.remedies import advice
 from muster.diagnosis.scheduler import scheduler_cause
 from muster.diagnosis.signature import Weight
+from muster.diagnosis.text import split_blocks, tail
 from muster.record.layout import AttemptFolder
 from muster.record.outcome import TaskEnd, Verdict
 
@@ -37,7 +36,7 @@ def judge(
     """`ends` is in the order in which the conductor learnt of them."""
     failed = [end for end in ends if end.exit_code or end.fault]
     first = next((end for end in failed if end.stopped is None), failed[0] if failed else None)
-    launcher_log = _tail(attempt.launcher_log, _SMALL_FILE_BYTES)
+    launcher_log = tail(attempt.launcher_log, _SMALL_FILE_BYTES)
     verdict = None
     if first and first.fault:
         verdict = _blame(first, first.fault, first.message, None)
@@ -84,17 +83,17 @@ def _from_logs(
                 break
 
     cause, weight = statuses.meaning(end.exit_code)
-    if found is None or (found.clue.weight < weight and end.stopped is None):
+    if found is None or (_is_weaker(found, weight) and end.stopped is None):
         verdict = _blame(end, cause, _last_words(attempt, end), found)
         if end.exit_code == statuses.SIGKILLED:
             verdict.advice = _KILLED_ADVICE
     else:
-        verdict = _blame(end, cause if found.cause == "unknown" else found.cause, found.clue.text, found)
+        verdict = _blame(end, found.cause, found.clue.text, found)
         verdict.advice = found.clue.advice or verdict.advice
         _follow_accusation(verdict, found, ends)
 
     # srun and ssh report what a task cannot: the kernel killed it, or its container never started.
-    outside = reader.diagnose(io.BytesIO(launcher_log))
+    outside = reader.diagnose(split_blocks(launcher_log))
     if outside and outside.clue.weight >= Weight.OUTSIDE and (found is None or is_echo(found.clue)):
         verdict.cause, verdict.evidence = outside.cause, outside.clue.text
         verdict.advice = outside.clue.advice or advice(outside.cause)
@@ -103,11 +102,18 @@ def _from_logs(
     return verdict
 
 
+def _is_weaker(found: Finding, exit_weight: Weight) -> bool:
+    """A server's word that its worker died says more than the server's own plain exit."""
+    if found.clue.weight is Weight.NOTICE and found.cause == "crash":
+        return exit_weight > Weight.SYMPTOM
+    return found.clue.weight < exit_weight
+
+
 def _read_task(reader: LogReader, attempt: AttemptFolder, end: TaskEnd, size: int) -> Finding | None:
-    log = _tail(attempt.log(end.name), size)
-    found = reader.diagnose(io.BytesIO(log), died=end.stopped is None)
+    log = tail(attempt.log(end.name), size)
+    found = reader.diagnose(split_blocks(log), died=end.stopped is None)
     if (found is None or found.clue.weight <= Weight.HINT) and (error := _recorded_error(attempt, end)):
-        recorded = reader.diagnose(io.BytesIO(error.encode(errors="replace")), died=True)
+        recorded = reader.diagnose(split_blocks(error.encode(errors="replace")), died=True)
         if recorded and found:
             recorded.culprit, recorded.launcher = found.culprit, found.launcher
         return recorded or found
@@ -118,12 +124,14 @@ def _may_be_echo(end: TaskEnd, found: Finding | None) -> bool:
     """A task that died in silence, or by a signal of its own, is not complaining of a peer."""
     if found is None or found.clue.status or statuses.meaning(end.exit_code)[1] > Weight.SYMPTOM:
         return False
-    return is_echo(found.clue) or found.cause in ("network", "rendezvous")
+    return is_echo(found.clue) or (
+        found.cause in ("network", "rendezvous") and found.clue.weight < Weight.ROOT
+    )
 
 
 def _is_root(peer: TaskEnd, found: Finding | None) -> bool:
     if found and found.clue.weight >= Weight.ERROR:
-        return found.cause not in ("network", "rendezvous") or "in use" in found.clue.text
+        return found.cause not in ("network", "rendezvous") or found.clue.weight > Weight.ERROR
     if found and found.clue.status:  # its launcher saw a worker die, of something other than being stopped
         return found.cause != "cancelled" and (peer.stopped is None or "local" in found.clue.facts)
     by_signal = statuses.meaning(peer.exit_code)[1] > Weight.SYMPTOM
@@ -168,23 +176,14 @@ def _follow_accusation(verdict: Verdict, found: Finding, ends: Sequence[TaskEnd]
 def _last_words(attempt: AttemptFolder, end: TaskEnd) -> str:
     """Evidence for a failure that no signature knows: the status, and the last line that was printed."""
     ending = f"{end.name} {statuses.describe(end.exit_code)}"
-    lines = _tail(attempt.log(end.name), 4096).decode(errors="replace").strip().splitlines()
+    lines = tail(attempt.log(end.name), 4096).decode(errors="replace").strip().splitlines()
     return f"{ending} after: {lines[-1].strip()}" if lines else ending
 
 
 def _recorded_error(attempt: AttemptFolder, end: TaskEnd) -> str | None:
     """The exception in torchrun's error file, which holds one only if `@record` caught it."""
     try:
-        message = json.loads(_tail(attempt.errors(end.name), _SMALL_FILE_BYTES))["message"]
+        message = json.loads(tail(attempt.errors(end.name), _SMALL_FILE_BYTES))["message"]
         return str(message["message"] if isinstance(message, dict) else message)
     except (ValueError, KeyError, TypeError):
         return None
-
-
-def _tail(path: str, size: int) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
-            return file.read(size)
-    except OSError:
-        return b""

@@ -36,6 +36,7 @@ class Clue:
     fatal: bool = False  # a process certainly died
     exception: str | None = None  # the class, if the line ends a traceback
     logged: bool = False  # it went through a logger, so the program lived to report it
+    indented: bool = False  # as in torchrun's summary, which quotes each worker's traceback
     chained: bool = False  # raised while the exception before it was being handled
     status: int | None = None  # the exit status that a supervisor reports, as a shell would
     facts: dict[str, str] = field(default_factory=dict)  # the pattern's named groups

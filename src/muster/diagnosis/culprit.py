@@ -10,6 +10,8 @@ from muster.diagnosis.signature import Weight
 
 _NOBODY = frozenset({"time_limit", "preempted", "cancelled"})
 _MESSAGE_LINES = 8  # only the first line of a long message bears its rank
+_WIDEST_NODE = 8
+_LAUNCHER_WORDS = ("elastic", "sigkill_handler", "[default", "Setting OMP_NUM_THREADS")
 
 
 def identify(root: Clue, failures: Sequence[Clue], places: Sequence[Clue]) -> Origin:
@@ -21,15 +23,18 @@ def identify(root: Clue, failures: Sequence[Clue], places: Sequence[Clue]) -> Or
 
     root = _first_witness(root, failures)
     who = replace(root.origin)
+    echoes = {clue.origin.rank for clue in failures if _is_complaint(clue) and clue.meaning != root.meaning}
     summaries = [worker for line, worker in _root_causes(places) if line >= root.line]
+    summaries.sort(key=lambda worker: worker.rank in echoes)
     processes = [clue.origin for clue in places if clue.origin.pid and "rank" in clue.facts]
-    later = [clue for clue in failures if clue.line > root.line]
-    exits = [clue.origin for clue in later if clue.fatal and clue.facts and clue.meaning != "cancelled"]
+    exits = _exits_after(root, failures)
 
     if who.pid is not None:
         _complete(who, [other for other in (*summaries, *processes, *exits) if other.pid == who.pid])
     if who.rank is None:
-        _complete(who, _same_message(root, failures))
+        same = _same_message(root, failures)
+        first = summaries[0].rank if summaries else None
+        _complete(who, sorted(same, key=lambda other: other.rank != first))
     if who.rank is None and who.local is None:
         _complete(who, [other for other in exits if other.local is not None or other.rank is not None])
     if who.rank is None:
@@ -48,10 +53,27 @@ def identify(root: Clue, failures: Sequence[Clue], places: Sequence[Clue]) -> Or
 def shows_launcher(failures: Sequence[Clue], places: Sequence[Clue]) -> bool:
     """Whether the log is of a program that starts ranks of its own."""
     return any(
-        clue.origin.local is not None or "width" in clue.facts or word in clue.text
+        "local" in clue.facts or "width" in clue.facts or any(word in clue.text for word in _LAUNCHER_WORDS)
         for clue in (*failures, *places)
-        for word in ("elastic", "sigkill_handler", "ChildFailedError")
     )
+
+
+def _is_complaint(clue: Clue) -> bool:
+    return clue.meaning in ("network", "collective_timeout") and clue.weight < Weight.ERROR
+
+
+def _exits_after(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
+    """The processes whose death a supervisor reports; first those that died as `root` would make them."""
+    exits = [
+        clue
+        for clue in failures
+        if clue.line > root.line and clue.fatal and clue.facts and clue.meaning != "cancelled"
+    ]
+    if root.exception:
+        exits.sort(key=lambda clue: (clue.status or 0) > 128)
+    elif root.meaning in ("crash", "shared_memory", "host_oom"):
+        exits.sort(key=lambda clue: clue.meaning != root.meaning)
+    return [clue.origin for clue in exits]
 
 
 def _first_witness(root: Clue, failures: Sequence[Clue]) -> Clue:
@@ -102,7 +124,11 @@ def _same_message(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
     ranked = [clue for clue in failures if clue.origin.rank is not None and clue.age <= root.age]
     same_cause = [clue for clue in ranked if clue.meaning == root.meaning and clue.weight > Weight.SYMPTOM]
     if root.exception or root.fatal:
-        return [clue.origin for clue in same_cause]
+        return [
+            clue.origin
+            for clue in same_cause
+            if root.meaning != "user_error" or clue.exception == root.exception
+        ]
     # NCCL warns first, and PyTorch then raises an error that may say less; or puts NCCL's words below its own.
     near = [clue for clue in ranked if abs(clue.line - root.line) <= _MESSAGE_LINES and "NCCL" in clue.text]
     if root.origin.local is not None and "NCCL" in root.text:
@@ -113,9 +139,16 @@ def _same_message(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
 
 
 def _deduced_rank(who: Origin, failures: Sequence[Clue], places: Sequence[Clue]) -> int | None:
+    if who.task is not None and not shows_launcher(failures, places):
+        return who.task  # srun started the ranks itself
     if who.local is None:
-        return None if shows_launcher(failures, places) else who.task
-    width = next((int(clue.facts["width"][:9]) for clue in places if "width" in clue.facts), None)
-    if who.task is not None and (width or who.task == 0):
-        return who.task * (width or 0) + who.local
-    return None
+        return None
+    origins = [clue.origin for clue in (*failures, *places)]
+    # The first rank of each node that has shown both of its numbers.
+    firsts = {one.rank - one.local for one in origins if one.rank is not None and one.local is not None}
+    widths = [int(clue.facts["width"][:9]) for clue in places if "width" in clue.facts]
+    if who.task is not None and (widths or who.task == 0):
+        return who.task * max(widths, default=0) + who.local
+    alone = firsts <= {0} and len({one.host for one in origins} - {None}) <= 1
+    beyond = any(one.task or (one.rank or 0) >= _WIDEST_NODE for one in origins)
+    return who.local if alone and not beyond else None

@@ -15,11 +15,11 @@ _ORIGIN = {
     "rank": re.compile(
         r"\[rank(\d+)\]|\[\d+,(\d+)\]<std|\[(?:global_)?rank[ :=_]+(\d+)\]|\bRank (\d+)[\]:]|\bRANK[ =](\d+)"
         r"|(?:Worker|Process) (?:rank=|(?=\d+ ))(\d+)|[ _\[]TP(\d+)[\] _]|\b(?:on|from|global) rank (\d+)"
-        r"|^rank[ =]?(\d+)\b"
+        r"|(?:^|Error: )[Rr]ank[ =]?(\d+)\b"
     ),
     "local": re.compile(r"\[(?:default|trainer)(\d+)\]:|^\[(\d+)\]:|:\d+:\d+ \[(\d+)\] "),
     "task": re.compile(r"^ *(\d{1,5}): "),
-    "pid": re.compile(r"[\w.-]:(\d+):\d+ \[\d+\] |\bpid[=:] ?(\d+)"),
+    "pid": re.compile(r"[\w.-]:(\d+):\d+ \[\d+\] |\[[\w.-]+:(\d+) ?:\d+:\d+\]|\bpid[=:] ?(\d+)"),
 }
 _HOST = re.compile(
     r"(?<![\w.-])([A-Za-z][\w.-]*):\d+:\d+ \[\d+\] |^([a-z][a-z-]*\d[\w-]*): |\bip=([\d.]+)\)"
@@ -56,14 +56,14 @@ _SUPPOSITION = re.compile(
     r"\b(?:if|in case|when you|should you|to (?:avoid|prevent)|avoids?|prevents?|may|might|could(?! not)"
     r"|can (?:cause|lead|happen|result)|will (?:be|cause|abort|stop|exit)|would|whether|possibl[ey]"
     r"|(?:check(?:s|ing)?|watch(?:ing)?|scan(?:ning)?|monitor(?:ing)?|listening) for|handler for)\b[^.:]*$"
-    r"|\b(?:no|0|zero|without|not|never) (?:\w+ )?$",
+    r"|\b(?:no|(?:found|with|detected) 0|zero|without|not|never) (?:\w+ )?$",
     re.IGNORECASE,
 )
 _SETTING = re.compile(
     r"\w*['\"]?\s*(?:[:=]|\.{3,})\s*(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)", re.IGNORECASE
 )
 # Schedulers and watchdogs announce these calmly, at any level.
-_ANNOUNCED = frozenset({"cancelled", "hang"})
+_ANNOUNCED = frozenset({"cancelled", "hang", "time_limit"})
 
 
 def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue | None:
@@ -85,12 +85,14 @@ def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue |
         head = text[: raised.start(1)]
         clue.exception = raised[1]
         clue.logged = bool(_LOUD_LEVEL.search(head) or _QUIET_LEVEL.search(head))
+        clue.indented = head.endswith("  ")
         # PyTorch adds this prefix in its hook for uncaught exceptions.
         clue.fatal = clue.fatal or bool(re.search(r"\[rank\d+\]: $", head))
     if clue:
         return clue
     for row, match in marks:
-        if row.meaning is not Mark.FINISH or not _is_mention(text, match.start(), len(text)):
+        quoted = row.meaning in (Mark.FINISH, Mark.TRACEBACK) and _is_mention(text, match.start(), len(text))
+        if not (quoted or (row.meaning is Mark.TRACEBACK and _is_quiet(text, match.start()))):
             return _clue(number, text, row, match)
     return None
 
@@ -120,8 +122,8 @@ def _clue(number: int, text: str, row: Signature, match: re.Match[str]) -> Clue:
             clue.origin.host = value.rstrip(".")
         elif name == "status":
             clue.status = statuses.parse(value)
-        elif name in ("rank", "culprit", "local", "task") and value.isdecimal():
-            setattr(clue.origin, name.replace("culprit", "rank"), int(value[:9]))
+        elif name in ("rank", "local", "task") and value.isdecimal():
+            setattr(clue.origin, name, int(value[:9]))
     return clue
 
 
@@ -133,6 +135,7 @@ def _failure(
     if _is_mention(text, match.start(), match.end()):
         return None
     clue = _clue(number, text, row, match)
+    clue.logged = _is_quiet(text, match.start())
     if clue.status is not None:
         clue.meaning, clue.weight = statuses.meaning(clue.status)
         return clue if clue.status and not _HANDLED.search(text[:_HEAD_CHARS]) else None
@@ -140,9 +143,9 @@ def _failure(
         return clue
     if _is_handled(text, match.start(), raised):
         return None
-    if _is_quiet(text, match.start()) and not _GAVE_UP.search(text):
+    if clue.logged and not _GAVE_UP.search(text):
         # Libraries warn all the time of what they could not import, and of peers that have left.
-        if row.meaning == "environment" or row.weight is Weight.SYMPTOM:
+        if row.meaning == "environment" or row.weight <= Weight.SYMPTOM:
             return None
         clue.weight = min(clue.weight, Weight.HINT)
     return clue

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO
 
 from muster.diagnosis.clue import Clue, Origin
 from muster.diagnosis.culprit import identify, shows_launcher
@@ -34,11 +33,13 @@ class LogReader:
         ]
         self._sieve = Sieve([signature for signature in site if _compiles(signature)])
 
-    def diagnose(self, stream: IO[bytes], *, died: bool = False) -> Finding | None:
+    def diagnose(self, blocks: Iterable[bytes], *, died: bool = False) -> Finding | None:
         """None if the log shows no failure. `died` says that the program is known to have failed."""
-        clues = (read_line(*line) for line in self._sieve.lines(chunks(stream)))
-        timeline = Timeline(filter(None, clues))
-        root = root_cause(timeline.failures, finished=timeline.finished, died=died)
+        timeline = Timeline()
+        for number, text, candidates in self._sieve.lines(chunks(blocks)):
+            timeline.add(number, read_line(number, text, candidates))
+        timeline.close()
+        root = root_cause(timeline, died=died)
         if root is None:
             return None
         culprit = identify(root, timeline.failures, timeline.places)

@@ -8,9 +8,15 @@ from dataclasses import replace
 from muster.diagnosis.clue import Clue
 from muster.diagnosis.signature import Weight
 from muster.diagnosis.statuses import SIGKILLED
+from muster.diagnosis.timeline import Timeline
 
 _SURVIVED_STEPS = 2  # one more step may have been on its way already
 _BUFFERED_STEPS = 8  # or a few, in another rank's buffer
+_ADJACENT_LINES = 4
+_LAST_WORDS_LINES = 12  # a message that is no exception shows a failure only if the log ends with it
+_OFTEN_CAUGHT = frozenset({"environment", "network", "rendezvous"})
+_SELDOM_CAUGHT = frozenset({"gpu_oom", "host_oom", "cuda_error", "gpu_fault"})
+_STALLING = frozenset({"network", "disk", "collective_timeout"})  # these explain a rank's own timeout
 _STOPS = frozenset({"time_limit", "preempted", "node_failure", "cancelled"})
 _SURVIVABLE = frozenset(
     {"environment", "disk", "network", "rendezvous", "numerics", "gpu_oom", "shared_memory"}
@@ -34,19 +40,20 @@ _PLAIN_BUGS = frozenset(
 )
 
 
-def root_cause(failures: Sequence[Clue], *, finished: bool = False, died: bool = False) -> Clue | None:
+def root_cause(timeline: Timeline, *, died: bool = False) -> Clue | None:
     """The clue that best explains a log, or None if it shows no failure.
 
-    `finished`: the work was complete before these. `died`: the program is known to have failed.
+    `died` says that the program is known to have failed.
     """
-    recent = [clue for clue in failures if clue.age < _SURVIVED_STEPS or clue.weight is Weight.SITE]
-    if not (died or any(_shows_failure(clue, finished) for clue in recent)):
+    recent = [clue for clue in timeline.failures if clue.age < _SURVIVED_STEPS]
+    recent = _without_complaints(_without_aftermath(recent), timeline.last_line)
+    if not (died or any(_shows_failure(clue, timeline) for clue in recent)):
         recent = []
     best = _heaviest(recent)
     if best is None or is_echo(best):
         # Other ranks can work on after one has died, so look further back.
-        older = [clue for clue in failures if clue.age >= _SURVIVED_STEPS and _still_counts(clue, best, died)]
-        return _heaviest([*older, *recent])
+        older = [clue for clue in timeline.failures if _still_counts(clue, best, died)]
+        return _heaviest([*_without_aftermath(older), *recent])
     return best
 
 
@@ -55,84 +62,132 @@ def is_echo(clue: Clue) -> bool:
     return clue.weight <= Weight.HINT or (clue.weight is Weight.WAIT and clue.meaning not in _STOPS)
 
 
-def _shows_failure(clue: Clue, finished: bool) -> bool:
-    if clue.fatal:
+def _shows_failure(clue: Clue, timeline: Timeline) -> bool:
+    if timeline.finished:  # peers leave, and servers are stopped
+        if clue.meaning in ("cancelled", "network", "rendezvous") or clue.weight is Weight.NOTICE:
+            return False
+        if not (clue.fatal or clue.status or clue.weight >= Weight.ERROR):
+            return False
+    if clue.weight is Weight.SITE or (clue.fatal and not clue.logged):
         return True
-    if finished:  # peers leave and servers are stopped
-        return clue.weight >= Weight.ERROR and clue.meaning not in ("network", "rendezvous")
-    return clue.weight is not Weight.HINT and (clue.age == 0 or clue.exception is not None)
+    if clue.age or clue.weight is Weight.HINT:
+        return False
+    if clue.fatal or clue.exception or clue.weight in (Weight.WAIT, Weight.STOP):
+        return True
+    return timeline.last_line - clue.line <= _LAST_WORDS_LINES
 
 
 def _still_counts(old: Clue, recent: Clue | None, died: bool) -> bool:
+    if old.age < _SURVIVED_STEPS or old.logged:
+        return False
     if old.superseded and (recent is None or recent.weight is Weight.WAIT):
         return False
+    if old.weight is Weight.SITE:
+        return not died or (recent is not None and recent.status is None)
     if old.fatal:
-        return True
-    if old.exception is None or old.logged:
+        return old.weight >= Weight.WAIT or recent is not None or "local" in old.facts
+    if old.exception is None:
         return False
     if recent is None:
-        return not died and old.meaning != "user_error"
+        return not died and old.meaning in _SELDOM_CAUGHT
     return old.age <= _BUFFERED_STEPS and (recent.status is None or recent.origin.local is not None)
 
 
 def _heaviest(clues: Sequence[Clue]) -> Clue | None:
-    clues = _without_survived(_without_complaints(_without_aftermath(clues)))
-    best = max(clues, key=lambda clue: clue.weight, default=None)
-    if best and best.meaning == "unknown":  # an exit status says a little more
-        return next((clue for clue in clues if clue.status), best)
-    return best
+    """Of equals the first; but a hang is the vaguest account of a wait."""
+    return max(_without_survived(clues), key=lambda clue: (clue.weight, clue.meaning != "hang"), default=None)
 
 
 def _without_aftermath(clues: Sequence[Clue]) -> list[Clue]:
-    """Drop what a process suffers because it was being stopped, or had given up on a collective."""
+    """Drop what a process suffers because it was being stopped, or had lost a peer."""
     kept: list[Clue] = []
-    stopped = exited = False
+    stop: Clue | None = None
+    exited = killed = signalled = False
     timed_out: set[int | None] = set()
     for clue in clues:
         if clue.meaning == "cancelled" and exited:  # the launcher is clearing up after a failure
             clue = replace(clue, weight=Weight.SYMPTOM)
-        is_report = clue.meaning in _STOPS or clue.weight >= Weight.HARDWARE
-        is_report = is_report or (clue.fatal and clue.weight is Weight.ROOT and not clue.exception)
-        if stopped and not is_report:
-            continue
-        gave_up = clue.origin.rank in timed_out and (clue.origin.rank is not None or not clue.exception)
-        if not is_report and (gave_up or (timed_out and clue.status)) and clue.meaning != "network":
-            continue
-        if clue.status == SIGKILLED and any(old.meaning == "cancelled" for old in kept[-20:]):
-            continue
+        if clue.meaning == "network" and killed:
+            clue = replace(clue, weight=Weight.SYMPTOM)
+        if not _is_report(clue):
+            gave_up = clue.origin.rank in timed_out and (clue.origin.rank is not None or not clue.exception)
+            if (stop and _comes_of(stop, clue)) or (signalled and clue.status == SIGKILLED):
+                continue
+            if (gave_up or (timed_out and clue.status == SIGKILLED)) and clue.meaning not in _STALLING:
+                continue
         kept.append(clue)
-        stopped = stopped or (clue.meaning in _STOPS and clue.weight >= Weight.STOP and clue.age == 0)
+        if (
+            clue.meaning in _STOPS
+            and clue.weight >= Weight.STOP
+            and not clue.age
+            and not (stop and stop.fatal)
+        ):
+            stop = clue
+        signalled = signalled or clue.meaning == "cancelled"
+        killed = killed or clue.status == SIGKILLED
         exited = exited or (clue.status is not None and clue.meaning != "cancelled")
         if clue.meaning == "collective_timeout" and clue.weight is Weight.WAIT:
             timed_out.add(clue.origin.rank)
     return kept
 
 
-def _without_complaints(clues: Sequence[Clue]) -> list[Clue]:
-    """Start-up is full of missing commands and libraries that stop nothing. A real one is the next to die."""
+def _is_report(clue: Clue) -> bool:
+    """The scheduler and the kernel give their reasons after the event."""
+    if clue.meaning in _STOPS or clue.weight >= Weight.HARDWARE:
+        return True
+    return clue.meaning == "host_oom" and clue.weight is Weight.ROOT and clue.fatal
+
+
+def _comes_of(stop: Clue, clue: Clue) -> bool:
+    """A bare SIGTERM may be srun's answer to a failure whose traceback is still on its way."""
+    if stop.fatal or "KeyboardInterrupt" in stop.text or clue.chained or not clue.exception:
+        return True
+    return clue.weight < Weight.ROOT and not _is_plain_bug(clue)
+
+
+def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
+    """Start-up is full of warnings and missing commands that stop nothing. A real one is the next to die."""
     kept: list[Clue] = []
     ended_otherwise = False
     for clue in reversed(clues):
-        if clue.meaning != "environment":
-            if clue.weight >= Weight.STOP or clue.status:
-                ended_otherwise = clue.weight >= Weight.STOP and clue.meaning not in ("rendezvous", "crash")
-        elif ended_otherwise and not (clue.exception or clue.fatal or clue.weight is Weight.SITE):
+        printed = not (clue.exception or clue.fatal or clue.status or clue.weight is Weight.SITE)
+        distance = (kept[-1].line if kept else last_line) - clue.line
+        if printed and clue.meaning == "environment" and (ended_otherwise or distance > _ADJACENT_LINES):
             continue
+        if printed and clue.weight is Weight.HINT and (clue.age or distance > _ADJACENT_LINES):
+            continue
+        if clue.meaning != "environment" and (clue.weight >= Weight.STOP or clue.status):
+            ended_otherwise = clue.weight >= Weight.STOP and clue.meaning not in ("rendezvous", "crash")
         kept.append(clue)
     return kept[::-1]
 
 
 def _without_survived(clues: Sequence[Clue]) -> list[Clue]:
-    """A process that dies of a plain bug has lived through whatever it complained of before."""
-    for at, bug in enumerate(clues):
-        if bug.meaning == "user_error" and bug.exception in _PLAIN_BUGS and not (bug.chained or bug.logged):
-            return [*(clue for clue in clues[:at] if not _was_survived(clue, bug)), *clues[at:]]
+    """A process that dies of a bug has lived through what it complained of, and its peers then lose it."""
+    for at, death in enumerate(clues):
+        if _is_plain_bug(death) or (death.meaning == "crash" and death.weight is Weight.ERROR):
+            return [*(clue for clue in clues[:at] if not _yields_to(death, clue)), *clues[at:]]
     return list(clues)
 
 
-def _was_survived(clue: Clue, bug: Clue) -> bool:
-    if clue.fatal or clue.meaning not in _SURVIVABLE or clue.origin.differs_from(bug.origin):
-        return False
-    return clue.weight is not Weight.SITE and (
-        clue.exception is None or clue.origin == bug.origin or bug.fatal
+def _is_plain_bug(clue: Clue) -> bool:
+    return (
+        clue.meaning == "user_error" and clue.exception in _PLAIN_BUGS and not (clue.chained or clue.logged)
     )
+
+
+def _yields_to(death: Clue, earlier: Clue) -> bool:
+    if earlier.weight is Weight.SITE:
+        return False
+    if earlier.origin.differs_from(death.origin):
+        return earlier.meaning == "network"
+    if earlier.fatal or death.meaning == "crash":
+        return False
+    if earlier.exception is None:
+        return earlier.meaning in _SURVIVABLE
+    # The same process raised again, so it had caught the first. Two alike are two ranks with one bug.
+    if earlier.meaning == "user_error":
+        caught = not _is_plain_bug(earlier)
+    else:
+        caught = earlier.meaning in _OFTEN_CAUGHT or earlier.age > death.age
+    return caught and (earlier.origin == death.origin or death.fatal)

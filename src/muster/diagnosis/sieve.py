@@ -52,6 +52,8 @@ class Sieve:
             allowance += _ALLOWANCE_PER_CHUNK
             allowance -= self._learn(chunk, last_at, None if near_end else allowance)
             wanted = self._pick(shapes, last_at, None if near_end else repeats) | self._site_lines(chunk)
+            if near_end:
+                wanted.add(len(shapes) - 1)  # tells how long the log went on after its last clue
             if wanted:
                 texts = chunk.rsplit(b"\n", len(shapes) - min(wanted))
                 counted, continued = 0, 0

@@ -10,6 +10,7 @@ from functools import cached_property
 class Weight(IntEnum):
     """How much a message explains. The heaviest wins; among equals, the first."""
 
+    NOTICE = 0  # a supervisor says that something is gone, and no more
     SYMPTOM = 1  # something died, or lost its peer: true of every failure
     HINT = 2  # harmless by itself, but the best lead when something then dies unexplained
     STOP = 3  # told to stop, with no reason given
@@ -33,6 +34,9 @@ class Mark(Enum):
     TRACEBACK = "an exception follows"
     CHAIN = "the next exception comes of the last"
     IGNORED = "the next exception ends nothing"
+    IN_SHARED_MEMORY = "a stack frame that allocates shared memory"
+    IN_RENDEZVOUS = "a stack frame that looks for the other ranks"
+    IN_NAN_CHECK = "a stack frame that checks for NaN"
     PLACE = "says where a rank runs"
 
 

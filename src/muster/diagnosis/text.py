@@ -3,22 +3,47 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO
 
+from muster.record.errors import MusterError
+
 CHUNK_BYTES = 256 * 1024  # small enough to stay in the processor's cache
 CONTINUED = b"\r"  # starts a piece that belongs to the line before it
 _OVERLAP = 512  # of a line that is cut in two, so that no message is lost in the cut
-_GZIP = b"\x1f\x8b"
+_GZIP = b"\x1f\x8b\x08"
+_OTHER_ARCHIVES = (b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"BZh91AY&SY", b"PK\x03\x04")
 
 
-def chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    """UTF-8 without colours, cut at line ends. What a progress bar overwrote is on lines of its own."""
-    blocks = iter(lambda: stream.read(CHUNK_BYTES), b"")
-    for chunk in _whole_lines(_as_utf8(_unzipped(blocks))):
+def read_blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """A file that someone hands us, as UTF-8: it may be gzipped, or have been through Windows."""
+    try:
+        yield from _as_utf8(_unzipped(iter(lambda: stream.read(CHUNK_BYTES), b"")))
+    except zlib.error as error:
+        raise MusterError(f"its gzip data is damaged ({error})") from None
+
+
+def tail(path: str, size: int) -> bytes:
+    """The end of a file, which need not exist."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+def split_blocks(data: bytes) -> Iterator[bytes]:
+    return (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))
+
+
+def chunks(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Text without colours, cut at line ends. What a progress bar overwrote is on lines of its own."""
+    for chunk in _whole_lines(blocks):
         if b"\x1b" in chunk:
             chunk = re.sub(rb"\x1b\[[0-9;?]*[A-Za-z]", b"", chunk)
         if b"\r" in chunk:
@@ -28,6 +53,8 @@ def chunks(stream: IO[bytes]) -> Iterator[bytes]:
 
 def _unzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(blocks, b"")
+    if first.startswith(_OTHER_ARCHIVES):
+        raise MusterError("it is compressed, but not with gzip; unpack it, or pipe it to `muster diagnose -`")
     if not first.startswith(_GZIP):
         yield from chain([first], blocks)
         return
@@ -80,3 +107,16 @@ def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _begin(lines: bytes, continued: bool) -> bytes:
     return CONTINUED + lines if continued else lines.lstrip(CONTINUED)
+
+
+def line_of(evidence: str, path: str) -> int | None:
+    """The number of the first line of a log that holds `evidence`."""
+    wanted, lines_before = evidence.encode(errors="replace"), 0
+    with open(path, "rb") as file:
+        for chunk in chunks(iter(lambda: file.read(CHUNK_BYTES), b"")):
+            at = chunk.find(wanted)
+            before = chunk[: at + 1] if at >= 0 else chunk
+            lines_before += before.count(b"\n") + 1 - before.count(CONTINUED)
+            if at >= 0:
+                return lines_before
+    return None

@@ -2,46 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from dataclasses import replace
 
 from muster.diagnosis.clue import Clue
 from muster.diagnosis.signature import Mark, Weight
 
 _NEARBY_LINES = 6  # how closely word of a recovery follows its error
+_FRAME_LINES = 12  # how closely an exception follows its innermost frames
 _TRACEBACK_LINES = 200
 _FAR_LINES = 1000  # a step this long after the last stands for many: the sieve thins out repeats
 _KEPT = 5000  # clues from each end of a flood
 
+# Where an exception was raised can say more than its text: the cause that it would have, and the real one.
+_FRAMES = {
+    Mark.IN_SHARED_MEMORY: ("disk", "shared_memory", Weight.ROOT),
+    Mark.IN_RENDEZVOUS: ("network", "rendezvous", Weight.SYMPTOM),
+    Mark.IN_NAN_CHECK: ("user_error", "numerics", Weight.ROOT),
+}
+
 
 class Timeline:
-    def __init__(self, clues: Iterable[Clue]) -> None:
+    def __init__(self) -> None:
         self.failures: list[Clue] = []
         self.places: list[Clue] = []
         self.finished = False  # the work was complete before the failures began
+        self.last_line = 0
         self._steps = 0
         self._last_step_line = 0
         self._restarted_at: int | None = None  # how many failures came before the latest restart
         self._announced = False  # that restart was said in so many words
-        self._preface: Clue | None = None  # a mark that bears on the next exception
-        for clue in clues:
-            if isinstance(clue.meaning, Mark):
-                self._mark(clue)
-            else:
-                self._failure(clue)
-            for kept in (self.failures, self.places):
-                if len(kept) > 3 * _KEPT:
-                    del kept[_KEPT:-_KEPT]
+        self._prefaces: dict[Mark, Clue] = {}  # marks that bear on the next exception
+
+    def add(self, line: int, clue: Clue | None) -> None:
+        self.last_line = line
+        if clue is None:
+            return
+        if isinstance(clue.meaning, Mark):
+            self._mark(clue.meaning, clue)
+        else:
+            self._failure(clue)
+        for kept in (self.failures, self.places):
+            if len(kept) > 3 * _KEPT:
+                del kept[_KEPT:-_KEPT]
+
+    def close(self) -> None:
+        traceback = self._prefaces.get(Mark.TRACEBACK)
+        if traceback and Mark.IGNORED not in self._prefaces:  # cut short, or of an oddly named exception
+            self._failure(
+                replace(traceback, meaning="user_error", weight=Weight.NOTICE, exception="Exception")
+            )
         for clue in self.failures:
             clue.age += self._steps
 
     def _failure(self, clue: Clue) -> None:
-        preface = self._preface
-        if clue.exception and preface and not clue.origin.differs_from(preface.origin):
-            self._preface = None
-            if clue.line - preface.line < _TRACEBACK_LINES:
-                if preface.meaning is Mark.IGNORED:
-                    return
-                clue.chained = True
+        if clue.exception or clue.meaning == "cancelled":
+            prefaces = self._take_prefaces(clue)
+            if Mark.IGNORED in prefaces and clue.exception:
+                return
+            _apply(prefaces, clue)
         # An attempt that fails anew replaces the last, unless it fails only for want of a dead peer.
         anew = clue.weight >= Weight.ERROR and clue.meaning not in ("rendezvous", "network")
         if anew and self._announced and any(old.fatal for old in self.failures[: self._restarted_at]):
@@ -49,31 +67,47 @@ class Timeline:
         clue.age = -self._steps
         self.failures.append(clue)
 
-    def _mark(self, clue: Clue) -> None:
-        mark = clue.meaning
+    def _take_prefaces(self, clue: Clue) -> dict[Mark, Clue]:
+        own = {
+            mark: preface
+            for mark, preface in self._prefaces.items()
+            if mark in (Mark.PLACE, Mark.TRACEBACK) or not clue.origin.differs_from(preface.origin)
+        }
+        for mark in own.keys() - {Mark.PLACE}:
+            del self._prefaces[mark]
+        return {mark: preface for mark, preface in own.items() if clue.line - preface.line < _TRACEBACK_LINES}
+
+    def _mark(self, mark: Mark, clue: Clue) -> None:
         if mark is Mark.PROGRESS:
-            self._steps += 10 if clue.line - self._last_step_line > _FAR_LINES and self._steps else 1
-            self._last_step_line = clue.line
-            self.finished = False
-            self._preface = None
-            if self._announced:
-                self._forget_last_attempt()
-            elif self._restarted_at is not None:
-                # Either a new attempt, or another host's log joined on: what follows will tell.
-                for old in self.failures[: self._restarted_at]:
-                    old.superseded = True
-                self._restarted_at = None
+            self._step(clue.line)
         elif mark is Mark.FINISH:
             self._finish()
-        elif mark in (Mark.RESTART, Mark.START) and self.failures:
-            self._restarted_at = len(self.failures)
-            self._announced = self._announced or mark is Mark.RESTART
         elif mark is Mark.RECOVERY:
             self._recover(clue)
-        elif mark is Mark.IGNORED or (mark is Mark.CHAIN and self._preface is None):
-            self._preface = clue
+        elif mark in (Mark.RESTART, Mark.START):
+            self.places.append(clue)
+            if self.failures:
+                self._restarted_at = len(self.failures)
+                self._announced = self._announced or mark is Mark.RESTART
         elif mark is Mark.PLACE:
             self.places.append(clue)
+            if "local" in clue.facts:
+                self._prefaces[mark] = clue
+        else:
+            self._prefaces[mark] = clue
+
+    def _step(self, line: int) -> None:
+        self._steps += 10 if line - self._last_step_line > _FAR_LINES and self._steps else 1
+        self._last_step_line = line
+        self.finished = False
+        self._prefaces.pop(Mark.TRACEBACK, None)
+        if self._announced:
+            self._forget_last_attempt()
+        elif self._restarted_at is not None:
+            # Either a new attempt, or another host's log joined on: what follows will tell.
+            for old in self.failures[: self._restarted_at]:
+                old.superseded = True
+            self._restarted_at = None
 
     def _finish(self) -> None:
         """A script prints its last words after a crash too, so a death needs work after it to be undone."""
@@ -81,9 +115,11 @@ class Timeline:
             self._forget_last_attempt()
         if not any(clue.fatal and clue.age == -self._steps for clue in self.failures):
             self.failures.clear()
+            self._prefaces.clear()
             self.finished = True
 
     def _recover(self, recovery: Clue) -> None:
+        self._prefaces.pop(Mark.TRACEBACK, None)
         line = recovery.line
         while self.failures and line - (last := self.failures[-1]).line <= _NEARBY_LINES:
             if last.fatal or last.origin.differs_from(recovery.origin):
@@ -95,3 +131,14 @@ class Timeline:
     def _forget_last_attempt(self) -> None:
         del self.failures[: self._restarted_at]
         self._restarted_at, self._announced = None, False
+
+
+def _apply(prefaces: dict[Mark, Clue], exception: Clue) -> None:
+    exception.chained = Mark.CHAIN in prefaces
+    for mark, (seeming, cause, weight) in _FRAMES.items():
+        inside = mark in prefaces and exception.line - prefaces[mark].line <= _FRAME_LINES
+        if inside and exception.meaning == seeming:
+            exception.meaning, exception.weight = cause, max(weight, exception.weight)
+    if exception.indented and exception.origin.rank is None and Mark.PLACE in prefaces:
+        worker = prefaces[Mark.PLACE].origin
+        exception.origin.rank, exception.origin.local = worker.rank, worker.local

@@ -7,8 +7,11 @@ ROWS = (
     *rows("preempted", Weight.RECLAIMED, r"""
         \*\*\* (JOB|STEP) .*DUE TO PREEMPTION
         (State\W+|\| ?|\d\s+)(?-i:PREEMPTED)\b|PREEMPTED by \d
-        \b(is|was|were|been|being|got|job|pod|instance|node|VM|worker) preempted\b
-        Preempted (by|to accommodate|in order)|PreemptionByScheduler|TERM_PREEMPT
+        \b(job|pod|instance|node|VM|worker|cluster|task|trial|TPU|run|slice)s?\b[^.]{0,80}\bpreempted\b(?! (by Pre|req|seq|node,|count))(?<![,(] preempted)
+        Preempted (by (?!PreemptionMode)|to accommodate|in order)|PreemptionByScheduler|TERM_PREEMPT
+        (Reason\W+|Normal +|Warning +)Preempt(ed|ing)|(due to|because of) (a |spot |node )*preemption
+        DRAIN_NODE_REASON_PREEMPTION|PreemptionNotice|Preempt(ed|ion)(Error|Exception)
+        (TPU|host) maintenance event
         compute\.instances\.preempted
         Spot (instance |VM )?(interruption|termination|eviction|reclamation)\b(?! (handl|monitor|check|watch))
         spot instance.* (terminated|reclaimed|interrupted|stopped)|SpotInterrupt|SpotInstanceTermination
@@ -20,7 +23,7 @@ ROWS = (
         EventType\W+Preempt
     """, fatal=True),
     # Slurm's words for `scontrol requeue`, and for some preemptions.
-    *rows("preempted", Weight.WAIT, r"""
+    *rows("preempted", Weight.STOP, r"""
         \*\*\* (JOB|STEP) .*DUE TO JOB REQUEUE
     """, fatal=True),
     *rows("node_failure", Weight.OUTSIDE, r"""
@@ -40,6 +43,10 @@ ROWS = (
         Hardware Error.*(fatal|uncorrect)|MCE: Killing|hardware memory corruption
         compute\.instances\.hostError|instance status check.* fail
         system is going down for
+        the node dying|where this task was running crashed|\bNODE_DIED\b|Raylet is terminated
+        Task launch for .*failed on node (?P<host>[\w.-]+): (Job credential|Invalid job cred|Error|Slurmd)
+        (lost|no) (contact|heartbeat) (with|from) (node|host) (?P<host>[\w.-]+)
+        (node|host) (?P<host>[\w.-]+) (is|went|has gone) (down|offline|unreachable)
     """, fatal=True),
     *rows("node_failure", Weight.ERROR, r"""
         ssh: connect to host (?P<host>\S+) port \d+: (No route to host|Connection (timed out|refused))
@@ -63,7 +70,14 @@ ROWS = (
         \bwall.?(clock |time )(time )?(limit )?(reached|exceeded)
         timeout: sending signal
         CPU time limit exceeded
+        (?<!CPU )\btime limit (has been |was )?(reached|exceeded)\b(?!\W*(for|on) test)
+        \b(reached|hit) (the |its )?(wall.?)?time limit|exiting program after [\d.]+ minutes
+        \bexit(ed with)? (exit )?(code|status)\W{1,3}124\b
     """, fatal=True),
+    # Lightning asks to be requeued when Slurm warns it of the limit.
+    *rows("time_limit", Weight.STOP, r"""
+        Handling auto-requeue signal|handling SIGUSR1
+    """),
     *rows("cancelled", Weight.STOP, r"""
         \*\*\* JOB \S+ ON \S+ CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*
         CANCELLED by \d+
@@ -72,9 +86,10 @@ ROWS = (
         Job allocation \d+ has been revoked
         \b(cancell?ed|stopped|killed|aborted|terminated|interrupted|deleted) by (the )?(user|admin|operator)
         user requested (kill|stop|cancel)
+        Job \S+ (was|has been) (stopped|cancell?ed)|(Job|run|workflow) (was )?cancell?ed\b
     """, fatal=True),
     *rows("cancelled", Weight.STOP, r"""
-        KeyboardInterrupt\b(?!\W*\w+ed\b)
+        KeyboardInterrupt(:|\s*$)
         Detected KeyboardInterrupt
         Received \S+ death signal
         SignalException: Process \d+ got signal

@@ -4,28 +4,33 @@ from muster.diagnosis.signature import Weight, rows
 
 # fmt: off
 ROWS = (
-    *rows("rendezvous", Weight.ERROR, r"""
+    *rows("rendezvous", Weight.ROOT, r"""
         address already in use|EADDRINUSE
+    """),
+    *rows("rendezvous", Weight.ERROR, r"""
         server socket has failed to (listen|bind)
-        client socket has (failed to connect to any|timed out after)
         network addresses of .*cannot be retrieved
-        connectFullMesh failed
-        Unable to find address for:|Unable to resolve hostname to a
         Error initializing torch\.distributed using .*rendezvous
         Failed to add port to server|port \d+ is (already )?(in use|not available)
     """),
     *rows("network", Weight.ERROR, r"""
+        connectFullMesh failed
+        Unable to find address for:|Unable to resolve hostname to a
+        Got async (event|error).*(port error|port down|GID table)
         NET/IB ?: Got (completion|CQE) .*(error|status|vendor)
         IBV_WC_\w+_ERR|transport retry (count|counter) exceeded|RNR retry
         NET/IB ?: .*(fatal|catastrophic)
         \bibv_\w+(\(\))? failed
-        NCCL WARN NET/(OFI|UCX).*(completed with error|Request .*error|Unable to (post|send|conn))
+        NCCL WARN NET/(OFI|UCX).*(completed with error|Request .*error|Unable to (post|send|conn)|RC: -)
         Unreachable remote|Unresponsive receiver
         NCCL WARN .*(no socket interface found|No interface found|Network \w+ not found)
         Bootstrap ?: no socket interface found
         Failed to initialize any NET plugin
         (socketStartConnect|socketPollConnect|socketConnect|Connect to \S+ failed).*(route|unreach|timed out|abort)
         No route to host|Network is (unreachable|down)|Host is unreachable
+        (socketProgress\w*|Call to (recv|send|connect)|Net ?: |Read error|Write error).*Connection timed out
+        socket(Start|Poll)Connect.*(exceeded (retries|timeouts)|returned 11[03])|wrong magic \w+ !=
+        mlx5.*(CQE error|error cqe)|local (catastrophic|access violation) .*error
         UCX +ERROR .*(timeout|timed out|unreachable|retry|failed)
         mlx5.*got completion with error|mlx5.*health compromised
         NVSHMEM.*(transport|ibgda|ibrc).* failed
@@ -37,7 +42,6 @@ ROWS = (
         HTTPError: 50[234] Server Error
     """),
     *rows("network", Weight.HINT, r"""
-        Got async (event|error).*(port error|port down|client reregist)
         \b(ib\d|mlx5_\w+|eth\d|en[ops]\w+|port \d)\b.* Link (is )?down
     """),
     *rows("collective_timeout", Weight.WAIT, r"""
@@ -50,9 +54,11 @@ ROWS = (
         (Received|Observed) (a|flight recorder) dump signal.*(collective timeout|from another rank)
         Termination timeout for .*exceeded|Expected \d+ threads to join the rendezvous.*not all
         DeepEP.*timeout
+        watchdog got stuck|Heartbeat monitor timed out
+        rendezvous\.cc.*(Termination timeout|Exiting to ensure)|Timeout waiting for .*(barrier|collective)
+        One or more tensors were submitted to be reduced|stalled for more than
     """),
     *rows("hang", Weight.WAIT, r"""
-        watchdog got stuck|Heartbeat monitor timed out
         Watchdog timeout \(|(Scheduler|Detokenizer) watchdog timeout
         Engine iteration timed out|RPC call to \w+ timed out
         DataLoader timed out after
@@ -61,7 +67,7 @@ ROWS = (
         \b(hang|deadlock|stall) detected|detected (a )?(hang|deadlock)
         \bno (\w+ )?(progress|output|heartbeat) (for|in) (the last )?\d+
         \b(job|training|process|rank \d+|worker) (is|appears|seems)( to be)? (hung|stuck|stalled|deadlocked)
-        One or more tensors were submitted to be reduced|stalled for more than
+        Watchdog triggered because
     """),
     *rows("hang", Weight.HINT, r"""
         No available shared memory broadcast block found
@@ -69,6 +75,8 @@ ROWS = (
         thread has been waiting for .*may be stuck
     """),
     *rows("rendezvous", Weight.WAIT, r"""
+        client socket has (failed to connect to any|timed out after)
+        waiting for all nodes to join|Cannot provide a placement group.*within|workers? (failed to|did not) join
         Timed out after \d+ seconds waiting for clients
         Timed out initializing process group|Timed out waiting for .*to (join|connect|register)
         Rendezvous(Timeout|State)Error|rendezvous (has )?timed out
@@ -101,6 +109,7 @@ ROWS = (
         BrokenPipeError|ConnectionResetError|ConnectionRefusedError|ConnectionAbortedError
         failed to recv, got 0 bytes
         UNAVAILABLE: .*(connect|Socket closed|heartbeat)|stopped sending heartbeats
+        (RuntimeError|ProcessGroup\w+): .*\b(NCCL|RCCL|Gloo) (error|failure)
     """),
 )
 # fmt: on

@@ -5,12 +5,15 @@ from muster.diagnosis.signature import Weight, rows
 # fmt: off
 ROWS = (
     *rows("gpu_fault", Weight.HARDWARE, r"""
+        HW Exception by GPU|GPU has fallen off the bus
+    """, fatal=True),
+    *rows("gpu_fault", Weight.HARDWARE, r"""
         uncorrectable (ECC|NVLink|memory|hardware|remap)
         ECC.{0,3}uncorrectable
         NVLINK.?UNCORRECTABLE
         (uncontained|double.bit|uncorrected) (ECC|error)(?!s?\W+(0|N/A)\b)
         (Volatile|Aggregate) Uncorr.* ECC errors?\W+[1-9]
-        NVRM: Xid .*\): (48|6[1-4]|74|79|9[45]|109|11[09]|12[0-3]|13[67]|14[0-9]|15[4-9])\b
+        NVRM: Xid .*\): (48|6[124]|74|79|9[45]|11[09]|12[0-3]|13[67]|14[0-9]|15[4-9])\b(?!.*Nonfatal)
         \bXid( error| code)?[ :=]+(48|6[24]|74|79|9[45]|119|120|140|149|154)\b
         SXid .*(?<!non-)fatal
         fallen off the bus
@@ -23,12 +26,16 @@ ROWS = (
         Invalid access of peer GPU memory over nvlink or a hardware error
         cudaErrorContained|CUDA_ERROR_CONTAINED|CUDA_ERROR_HARDWARE_STACK_ERROR
         NVLink.* (fatal error|link (is )?down|training fail)
-        HW Exception by GPU|\bGPU Hang\b
+        \bGPU Hang\b
         amdgpu.*(GPU reset|ring \S+ timeout|GPU recovery|MES failed|device lost|poison|RAS.* error)
         HSA_STATUS_ERROR_FATAL
         \bDCGM_FR_\w+
         GPU.* health.?check.* fail
         \b(unhealthy|faulty|defective) GPU
+        contained ECC error|ECC error (detected|encountered|occurred)|hardware stack error
+        (nvidia|NVRM|nvidia-uvm).*(global fatal error|requiring os reboot|Node Reboot Required)
+        Failed to (bind|initialize) NVLink SHARP.*(Fabric Manager|NVSwitch)
+        hipErrorECCNotCorrectable|ZE_RESULT_ERROR_DEVICE_LOST
     """),
     *rows("gpu_oom", Weight.ROOT, r"""
         \b(CUDA|HIP|XPU|NPU|MPS backend|GPU|ROCm|device)( (runtime |driver )?(error|failure))?\W+(\d+\W+)?out of memory
@@ -53,8 +60,14 @@ ROWS = (
         (Prefill|Decode) out of memory
         No executable batch size found
         \b(CUDA|GPU|HIP) OOM\b
+        Out of memory while trying to allocate|Out of memory allocating [\d,]+ bytes
+        Out of memory error on GPU|unable to allocate (CUDA|HIP|GPU|device)
+        Not enough KV cache (memory|space) (for|to)|ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
     """),
     # Faults that the GPU reports of the program.
+    *rows("cuda_error", Weight.ROOT, r"""
+        Memory access fault by GPU
+    """, fatal=True),
     *rows("cuda_error", Weight.ROOT, r"""
         illegal memory access|ILLEGAL_ADDRESS|ErrorIllegalAddress
         an illegal instruction was encountered|ErrorIllegalInstruction|CUDA_ERROR_ILLEGAL_INSTRUCTION
@@ -64,9 +77,9 @@ ROWS = (
         unspecified launch failure|ErrorLaunchFailure|CUDA_ERROR_LAUNCH_FAILED
         the launch timed out and was terminated
         too many resources requested for launch|invalid configuration argument
-        Memory access fault by GPU
         HSA_STATUS_ERROR_(MEMORY|EXCEPTION|ILLEGAL|INVALID)
-        NVRM: Xid .*\): (13|31|43)\b
+        NVRM: Xid .*\): (13|31|43|109)\b
+        CUDA_EXCEPTION_\d+|Device-side assertion .*failed|GCVM_L2_PROTECTION_FAULT
         Warp (Illegal|Out of range|Misaligned)
         Invalid __(global|shared)__ (read|write)
     """),
@@ -86,7 +99,7 @@ ROWS = (
         CUDA driver initialization failed|Failed to infer device type
         Unable to initialize backend '(cuda|gpu|rocm|tpu)
         (cuDNN|CUDA|cuBLAS|NCCL) version (incompatibility|mismatch)|CUDAMismatchException
-        CUDA version .*(mismatches|does not match) the version(?!.*accepting)
+        CUDA version .*(mismatches|does not match) the version
         compiled with different CUDA (major )?versions
         Loaded runtime CuDNN library.*but source was compiled
         SUBLIBRARY_(VERSION_MISMATCH|LOADING_FAILED)|_STATUS_ARCH_MISMATCH
@@ -94,6 +107,8 @@ ROWS = (
         CUDA_HOME (environment variable is not set|does not exist)
         libdevice not found|Cannot read .*TensileLibrary
         Mismatched NCCL version
+        is not compatible with the current PyTorch installation|DNN library initialization failed
+        Could not (find|load) (the )?(ptxas|nvcc|libcud\w+)|libcuda\.so cannot found
     """),
     *rows("gpu_fault", Weight.ERROR, r"""
         device\(s\) is/are busy or unavailable|devices are busy or unavailable
@@ -104,14 +119,18 @@ ROWS = (
         Cannot re-initialize CUDA in forked subprocess
     """),
     *rows("cuda_error", Weight.ERROR, r"""
-        \b(CUDA|HIP|cuDNN|cuBLAS\w*|cuSOLVER|cuSPARSE|cuFFT|CUTLASS)( runtime| driver| kernel)? (error|failure) ?[:(\d'"]
+        \b(CUDA|HIP|cuDNN|cuBLAS\w*|cuSOLVER|cuSPARSE|cuFFT|CUTLASS)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
         (BLAS|BLASLT|DNN|SPARSE|SOLVER)_STATUS_(?!SUCCESS)[A-Z_]+
-        (?-i:CUDA_ERROR_[A-Z]|hipError[A-Z]|cudaError[A-Z])\w*|CUDA_ERROR_\w+:
+        (?-i:CUDA_ERROR_(?!DEINIT)[A-Z]|hipError[A-Z]|cudaError[A-Z])
         Triton Error \[(CUDA|HIP)\]
         torch\.AcceleratorError
         miopenStatus(?!Success)
         unable to find (an engine|a valid cuDNN algorithm)
         operation (not permitted when stream is capturing|failed due to a previous error during capture)
+    """),
+    # Said by any process that is being torn down.
+    *rows("cuda_error", Weight.SYMPTOM, r"""
+        driver shutting down|CUDA_ERROR_DEINITIALIZED|context is destroyed
     """),
     *rows("cuda_error", Weight.HINT, r"""
         unhandled (cuda|hip) error|ncclUnhandledCudaError

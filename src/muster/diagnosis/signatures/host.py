@@ -14,6 +14,9 @@ ROWS = (
         \b(shm_open|shmget|shm_\w+|SharedMemory|shared memory)\b.*(No space left|Cannot allocate)
         No space left on device: '/(psm_|torch_|sem\.)
         posix_fallocate failed
+        Failed to (create|open|allocate|map|resize) .*(shared.memory|\bshm\b)
+        (shared.memory|\bshm\b).* (is too small|is full|exhausted|size is (insufficient|not enough))
+        Not enough memory to write.*/dev/shm|ObjectStoreFullError
         object store.* exceeds /dev/shm size
         DataLoader worker .*killed by signal: Bus error
     """),
@@ -33,6 +36,8 @@ ROWS = (
         TERM_MEMLIMIT|job killed: v?mem \S+ exceeded|gone over (cgroup )?memory limit
         (State\W+|\| ?|\d\s+)OUT_OF_ME(MORY|\+)
         (earlyoom|systemd-oomd).*(sending SIG|Killed)
+        OutOfMemoryError: Container killed|killed .*(exceeding|exceeded) .*memory limit
+        Workers \(tasks / actors\) killed due to memory|exceeded \d+% memory budget
     """, fatal=True),
     *rows("host_oom", Weight.ROOT, r"""
         DefaultCPUAllocator: (can't allocate|not enough) memory
@@ -42,6 +47,7 @@ ROWS = (
         \[Errno 12\]|(fork|mmap|malloc|alloc)\w*\b.*Cannot allocate memory(?! in static TLS)
         memory allocation of \d+ bytes failed|runtime: out of memory
         java\.lang\.OutOfMemoryError
+        RayOutOfMemoryError|(malloc|realloc) of size \d+ failed|Failed to malloc \d+ bytes
     """),
     # Nearly always the kernel's doing, but no proof of it.
     *rows("host_oom", Weight.WAIT, r"""
@@ -69,6 +75,9 @@ ROWS = (
         (EXT4-fs error|XFS .*(corruption|shut(ting)? down)|I/O error,? (on )?dev\w*) \(?\w
         LustreError.*evicted
         \d+ requested and \d+ written
+        Error while serializing: .*(I/?O ?error|os error)|\bStorageFull\b|\bQuotaExceeded\b
+        \[Errno (30|28|116|121|122)\]|\(os error (5|28|30|116|122)\)
+        Transport endpoint is not connected: ['"]/
     """),
     *rows("disk", Weight.HINT, r"""
         nfs: server \S+ not responding
@@ -84,15 +93,22 @@ ROWS = (
         ErrImagePull|ImagePullBackOff|ErrImageNeverPull|InvalidImageName|Failed to pull image
         CreateContainer(Config)?Error|RunContainerError|ContainerCannotRun|CannotPullContainer
         FailedCreatePodSandBox|MountVolume\.SetUp failed
-        pyxis: (failed|couldn't|container start failed|child \d+ failed)|spank_pyxis\.so.*failed
+        pyxis: failed to 
         enroot-\w+: failed|\[ERROR\] .*(enroot|\.sqsh|squashfs)
-        FATAL: +(container creation|could not open image|While |Unable to (handle|pull|build)|.*\.sif)
+        FATAL: {2,}\w|FATAL +\[U=\d|FATAL: (container creation|could not open image|While |.*\.sif)
         FATAL ERROR:.*squashfs|Failed to (create user|set up) namespace
         Error: (initializing source|short-name|statfs |no container with|.*image not known|writing blob)
         Error: No such (container|image)
         cannot set up namespace|potentially insufficient UIDs
         ^(\s*\d+: )?exec \S+: (exec format error|no such file)|exec user process caused
         unrecognized option '--container-
+        (docker|podman|enroot|apptainer|singularity): (command not found|Error\b|invalid|unknown)
+        Error: (failed|unable) to (start|create) container|Error: (copying|creating container|preparing container)
+        failed to (register layer|create shim task|create containerd task)|unknown or invalid runtime name
+        (shifter|ch-run)\S*: error|FAILED to lookup docker image
+    """),
+    *rows("container", Weight.ERROR, r"""
+        pyxis: (couldn't|container start failed|child \d+ failed)|spank_pyxis\.so.*failed
     """),
     *rows("environment", Weight.ROOT, r"""
         ModuleNotFoundError|\bImportError\b|No module named\b|PackageNotFoundError|DistributionNotFound
@@ -121,6 +137,12 @@ ROWS = (
         OMP: Error #|MKL_THREADING_LAYER=INTEL is incompatible
         CUDA Setup failed despite
         was not built with SLURM's PMI support
+        module '(torch|numpy|jax|jaxlib|triton|transformers|scipy|pyarrow|distutils)[\w.]*' has no attribute
+        '_OpNamespace' .*object has no attribute
+        Failed to import \S+ because of|DLL load failed|Failed to load (the )?(native|C extension)
+        (jaxlib|numpy|protobuf|flash.?attn|torch|python)\S* .*(is|are) (incompatible|too old)
+        Descriptors can ?not be created directly|version .*is required, but found
+        Could not build wheels|externally-managed-environment|unsupported GNU version
     """),
 )
 # fmt: on

@@ -9,7 +9,9 @@ ROWS = (
         \b(finished|completed|done( with)?|end of) training
         after training is done|train_runtime
         fit` stopped: `max_
-        (completed|finished|ended|ran) successfully|successfully (completed|finished)
+        \b(job|run|script|all \w+|experiment|program)\b[^.]{0,30} (completed|finished|ended) successfully
+        \b(saved|saving|wrote) (the )?final (model|checkpoint|results)|\bfinal (model|results) (saved|written)
+        \ball done\b|exiting program at iteration
         \b(evaluation|benchmark|inference|fine.?tuning|generation|run) (finished|completed?)\b(?! with)
         Serving Benchmark Result
         \bJob \S* ?succeeded|status: SUCCEEDED
@@ -48,6 +50,15 @@ ROWS = (
         During handling of the above exception|was the direct cause of the following exception
         Original Traceback \(most
     """),
+    *rows(Mark.IN_SHARED_MEMORY, Weight.SYMPTOM, r"""
+        multiprocessing/(synchronize|shared_memory|heap)\.py|SemLock\(|_share_(fd|filename)_cpu_|_new_shared
+    """),
+    *rows(Mark.IN_RENDEZVOUS, Weight.SYMPTOM, r"""
+        , in (_create_c10d_store|_create_tcp_store|next_rendezvous|_\w+_rendezvous_handler)|TCPStore\(
+    """),
+    *rows(Mark.IN_NAN_CHECK, Weight.SYMPTOM, r"""
+        assert .*(isnan|isfinite|isinf)\(
+    """),
     *rows(Mark.TRACEBACK, Weight.SYMPTOM, r"""
         Traceback \(most recent call last\)
     """),
@@ -58,6 +69,7 @@ ROWS = (
         Root Cause \(first observed failure\)(?P<root>)
         NCCL INFO .*\brank (?P<rank>\d+) nranks \d+
         nproc.per.node\W{1,3}(?P<width>\d+)
+        pid=\d+\) world_rank=(?P<rank>\d+)
     """),
 )
 # fmt: on

@@ -18,8 +18,11 @@ ROWS = (
         \b(loss|training|model|run) (has )?(diverged|exploded)|loss is probably exploding
         cannot convert float (NaN|infinity) to integer
         to satisfy the constraint .*found invalid values
-        (Assertion|assert)\w*.*\b(isnan|isfinite)\b
+        Assertion.*\b(isnan|isfinite)\b
         too many (consecutive )?(nan|skipped|overflow)
+        iterations in a row due to Overflow|Attempted loss scale: [01](\.0)?, reducing to [01](\.0)?\b
+        \b(loss|grad\w*)\b[^.]{0,40} (is|was|are|became) (nan|inf|not finite|non.?finite)\b
+        (Runtime|Value|Assertion)Error: .*(?<![\w'"=-])(nans?|non.?finite|not finite)(?![\w'"])
     """),
     *rows("numerics", Weight.HINT, r"""
         loss\W{1,4}(tensor\()?(nan|inf)\b
@@ -54,34 +57,41 @@ ROWS = (
         (sbatch|srun|salloc): error: (Batch job submission failed|Unable to (allocate resources|create step))
         ncclInvalid(Usage|Argument)|NCCL error.*invalid usage
         Detected mismatch between collectives
+        Message truncated ?: received
     """),
     # A supervisor says that a process is gone, and not why.
-    *rows("unknown", Weight.SYMPTOM, r"""
-        ChildFailedError|ProcessRaisedException
-        VllmWorker\w*-(?P<rank>\d+) (pid \d+ )?died|Rank (?P<culprit>\d+) scheduler is dead
-        died unexpectedly|exited unexpectedly|terminated abruptly|abruptly died
+    *rows("user_error", Weight.NOTICE, r"""
+        ChildFailedError|ProcessRaisedException|BackoffLimitExceeded|CrashLoopBackOff
+        MPI_ABORT was invoked on rank (?P<rank>\d+)
+    """, fatal=True),
+    *rows("crash", Weight.NOTICE, r"""
+        VllmWorker\w*-(?P<rank>\d+) (pid \d+ )?died
+        Rank (?P<rank>\d+) scheduler is dead
+        died unexpectedly(?!, shutting down client)|exited unexpectedly|terminated abruptly|abruptly died
         RayActorError|ActorDiedError|ActorUnavailableError|WorkerCrashedError|A worker died or was killed
         Engine\w*DeadError|Engine( core| process)? (initialization failed|failed to start)
         WorkerProc initialization failed|Background loop has errored
         Received sigquit from a child
-        MPI_ABORT was invoked on rank (?P<rank>\d+)
-        BackoffLimitExceeded|CrashLoopBackOff
     """, fatal=True),
-    *rows("unknown", Weight.SYMPTOM, r"""
+    *rows("user_error", Weight.NOTICE, r"""
         \bEOFError\s*$|RuntimeError: cancelled|CancelledError|_?queue\.Empty
         CalledProcessError|TrainingFailedError|WorkerGroupError
         Error executing job with overrides
     """),
     # The cause follows from `status`.
-    *rows("unknown", Weight.SYMPTOM, r"""
+    *rows("user_error", Weight.SYMPTOM, r"""
         failed \(exitcode: (?P<status>-?\d+)\) local_rank: (?P<local>\d+)
         srun: error: (?P<host>[\w.-]+): tasks? (?P<task>\d+)[\d,-]*: (Exited with exit code )?(?P<status>\d+|[A-Z].*)
         exits with return code = (?P<status>-?\d+)
         process (?P<local>\d+) terminated with (signal|exit code) (?P<status>\w+)
         process rank (?P<rank>\d+) with PID \d+ on node (?P<host>\S+) exited on (?P<status>signal \d+)
+        (?P<host>[\w.-]{1,80}): rank (?P<rank>\d+) (died from|exited with code) (?P<status>(signal )?\d+)
+        Child process with PID \d+ terminated with code (?P<status>-?\d+)
+    """, fatal=True),
+    *rows("user_error", Weight.SYMPTOM, r"""
         (died|killed|terminated|exited) (with|by|on) <?(?P<status>Signals\.\w+|signal:? \d+|(signal )?SIG[A-Z]+)
         \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}?(?P<status>-?\d+)\b
         \b(failed|terminated|finished|ended) with (return |error )?code\W{1,3}?(?P<status>-?\d+)\b
-    """, fatal=True),
+    """),
 )
 # fmt: on
