@@ -85,7 +85,7 @@ def compile_job(
     """`code` is the snapshot's digest and its path on the hosts; `folder` is the submission's, there."""
     shared = _shared(job, site, environ)
     expanded = sweep.expand(shared)
-    is_sweep = bool(expanded.swept)
+    is_sweep = expanded.has_axes
     planner = _Planner(job, site, shared, expanded, code, default_workdir)
     for index, scope in enumerate(expanded.points):
         scope.facts["id"] = run_id(submission_id, index if is_sweep else None)
@@ -139,7 +139,7 @@ class _Planner:
 
     def choose_outputs(self, folder: SubmissionFolder) -> None:
         """Where the user's `output` would be shared by points, each gets its label as a folder inside."""
-        points, is_sweep = self._sweep.points, bool(self._sweep.swept)
+        points, is_sweep = self._sweep.points, self._sweep.has_axes
         chosen = []
         for scope in points:
             with sweep.naming(scope):

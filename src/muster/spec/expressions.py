@@ -14,6 +14,7 @@ from muster.record.errors import MusterError
 from muster.spec import operations
 from muster.spec.operations import FUNCTIONS, OPERATORS, Environment
 from muster.spec.problems import Invalid, Place, brief, unknown
+from muster.spec.values import as_text
 
 MAX_CHARACTERS = 2_000
 MAX_WORK = 1_000_000  # the sizes of all the values that one evaluation handles
@@ -44,8 +45,8 @@ class Expression:
         try:
             tree = self._tree
             value = names[tree.id] if isinstance(tree, ast.Name) else self._evaluator.run(tree, names)
-            if _holds_environment(value):
-                raise Invalid('env has no value of its own; write env.NAME or env.get("NAME", DEFAULT)')
+            if isinstance(value, Environment | list | dict):
+                as_text(value)  # refuses `env` itself, however deep it lies
         except ZeroDivisionError:
             raise self.error("division by zero") from None
         except OverflowError:
@@ -89,12 +90,6 @@ def _parse(text: str) -> ast.expr:
             if name not in FUNCTIONS:
                 raise Invalid(unknown("function", name, FUNCTIONS))
     return tree
-
-
-def _holds_environment(value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return any(map(_holds_environment, [*value, *value.values()] if isinstance(value, dict) else value))
-    return isinstance(value, Environment)
 
 
 class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from muster.spec.paths import Paths
 from muster.spec.problems import Invalid, unknown
 from muster.spec.site import Site
 from muster.spec.size import Size
+
+_LONGEST_ARGUMENT = (128 << 10) - 1
 
 
 class Groups:
@@ -80,7 +83,10 @@ class Groups:
         arguments: Sequence[str] = (),
     ) -> list[str]:
         try:
-            return shell.argv(command, setup, arguments)
+            words = shell.argv(command, setup, arguments)
+            if any(len(os.fsencode(word)) > _LONGEST_ARGUMENT for word in words):
+                raise Invalid("it is longer than the 128 KiB that Linux passes to a program; use `files`")
+            return words
         except Invalid as problem:
             raise self._document.place_of(*at).error(problem) from None
 

@@ -12,7 +12,7 @@ from muster.record.plan import Checkpoints, Probe, Results, Retry, Upload
 from muster.spec import scalars, shell, slurm_options
 from muster.spec.document import Node
 from muster.spec.expressions import Expression
-from muster.spec.kinds import Bash, Command, Data, Kind, ListOf, MapOf, Scalar, Schema, Section, given
+from muster.spec.kinds import Bash, Command, Data, Folder, Kind, ListOf, MapOf, Scalar, Schema, Section, given
 from muster.spec.problems import Invalid, brief
 from muster.spec.templates import OPENING, Template
 
@@ -163,6 +163,7 @@ def _options(owned: dict[str, str]) -> Kind:
 _short_name = scalars.matching(r"[A-Za-z][\w-]{0,62}", "a name of letters, digits, _ and -")
 
 LINE = Scalar(scalars.line)
+FOLDER = Folder(scalars.line)
 WORD = Scalar(scalars.word)
 FLAG = Scalar(scalars.flag, {"type": "boolean"}, {"enum": ["yes", "no", "Yes", "No", "on", "off"]})
 PATTERN = Scalar(scalars.pattern)
@@ -246,8 +247,8 @@ JOB = Section(
         "per": choice("value", ("node", "rank", "job")).described("Run once per node, rank or job."),
         "slurm": _options(slurm_options.OWNED_BY_SBATCH).described("Long options of sbatch."),
         "srun": _options(slurm_options.OWNED_BY_SRUN).described("Long options of srun."),
-        "workdir": LINE.described("Default: the job file's folder, or the snapshot of `code`."),
-        "output": LINE.described("$MUSTER_OUTPUT. Default: inside the run's folder."),
+        "workdir": FOLDER.described("Default: the job file's folder, or the snapshot of `code`."),
+        "output": FOLDER.described("$MUSTER_OUTPUT. Default: inside the run's folder."),
         "interface": WORD.described("The network whose addresses tasks are given."),
         "code": Section(
             {"dir": LINE, "git": Scalar(_url_without_password), "ref": WORD},
@@ -341,5 +342,4 @@ def schema() -> dict[str, Any]:
         **JOB.schema()["anyOf"][0],
         "patternProperties": {"^x-": {"description": "Ignored: a place for YAML anchors."}},
         "anyOf": [{"required": ["run"]}, {"required": ["services"]}],
-        "$defs": {"expression": {"type": "string", "pattern": r"\$\{\{"}},
     }

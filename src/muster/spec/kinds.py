@@ -20,7 +20,8 @@ from muster.spec.values import as_text, number_or_text
 
 Schema = dict[str, Any]
 
-EXPRESSION: Schema = {"$ref": "#/$defs/expression"}
+_NULL: Schema = {"type": "null"}
+_EXPRESSION: Schema = {"type": "string", "pattern": r"\$\{\{"}
 
 
 class Late:
@@ -42,6 +43,7 @@ def parts_of(bound: Any, names: Names) -> Mapping[str, Any]:
 
 class Kind:
     about = ""
+    blanks: tuple[str | None, ...] = (None, "", "~", "Null", "NULL")  # what stands for "not given"
 
     def described(self, about: str) -> Kind:
 
@@ -67,8 +69,8 @@ class Kind:
         """The document that holds `node` at the dotted `path`."""
         return node.holding({path[0]: self.nest(path[1:], node)}) if path else node
 
-    def schema(self) -> Schema:
-        shape = {"anyOf": [*self._shapes(), EXPRESSION]}
+    def schema(self, *more: Schema) -> Schema:
+        shape = _any_of([*self._shapes(), *more])
         return {"description": self.about, **shape} if self.about else shape
 
     def _checked(self, node: Node, key: str) -> Any:
@@ -94,6 +96,10 @@ class Scalar(Kind):
 
     def _shapes(self) -> list[Schema]:
         return self.shapes
+
+
+class Folder(Scalar):
+    blanks = (None, "")  # here ~ is the home folder, not YAML's null
 
 
 class Data(Kind):
@@ -134,7 +140,7 @@ class ListOf(Kind):
 
 
 class MapOf(Kind):
-    """A mapping whose keys the user chooses. A null value takes a key away, unless the values are data."""
+    """A mapping whose keys the user chooses. A null value is bound to None."""
 
     def __init__(
         self, read_key: Callable[[Any], str], value: Kind, finish: Callable[[Any], Any] = dict
@@ -156,18 +162,15 @@ class MapOf(Kind):
             raise expected("a mapping, as in {NAME: VALUE}", _plain(node))
         pairs = []
         for name, item in node.value.items():
-            absent = item.value is None and not isinstance(self.value, Data)
             bound_key = self.keys.bind(item._replace(value=name, block=False), key)
-            pairs.append((bound_key, None if absent else self.value.bind(item, f"{key}.{name}")))
+            pairs.append((bound_key, _bind_optional(self.value, item, f"{key}.{name}", [None])))
         finish = _placed(self.finish, node.place(key))
         if not any(isinstance(name, Late) for name, _ in pairs):
             return _gather(dict(pairs), finish)
         return Late(lambda names: finish({resolve(k, names): resolve(v, names) for k, v in pairs}))
 
     def _shapes(self) -> list[Schema]:
-        return [
-            {"type": "object", "additionalProperties": {"anyOf": [self.value.schema(), {"type": "null"}]}}
-        ]
+        return [{"type": "object", "additionalProperties": self.value.schema(_NULL)}]
 
 
 class Section(Kind):
@@ -200,7 +203,7 @@ class Section(Kind):
         return node.holding({path[0]: self.keys.get(path[0], Kind()).nest(path[1:], node)}) if path else node
 
     def _in_full(self, node: Node) -> Node:
-        if self.short and not isinstance(node.value, dict) and not is_blank(node.value):
+        if self.short and not isinstance(node.value, dict) and node.value not in self.blanks:
             return node.holding({self.short: node})
         return node
 
@@ -210,8 +213,8 @@ class Section(Kind):
             raise expected(f"a mapping with keys such as {', '.join(list(self.keys)[:3])}", _plain(node))
         entries = {}
         for name, item in node.value.items():
-            if name in self.keys:
-                entries[name] = _bind_optional(self.keys[name], item, f"{key}.{name}".lstrip("."))
+            if kind := self.keys.get(name):
+                entries[name] = _bind_optional(kind, item, f"{key}.{name}".lstrip("."), kind.blanks)
             elif key or not name.startswith("x-"):  # top-level x- keys hold anchors
                 raise item.place(key).error(self._unknown(name))
         return _gather(entries, _placed(self._finish, node.place(key)))
@@ -230,9 +233,7 @@ class Section(Kind):
         return self.make(**given(entries)) if self.make else entries
 
     def _shapes(self) -> list[Schema]:
-        properties = {name: kind.schema() for name, kind in self.keys.items()}
-        for shape in properties.values():
-            shape["anyOf"].append({"type": "null"})
+        properties = {name: kind.schema(_NULL) for name, kind in self.keys.items()}
         full: Schema = {"type": "object", "properties": properties, "additionalProperties": False}
         if self.required:
             full["required"] = list(self.required)
@@ -283,26 +284,25 @@ def given(entries: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (entries or {}).items() if value is not None}
 
 
-def is_blank(value: Any) -> bool:
-    return value is None or value == ""
-
-
 def template_in(node: Node, key: str) -> Template | None:
     if node.literal or not isinstance(node.value, str) or OPENING not in node.value:
         return None
     return Template(node.value, node.place(key).below(node.block), count_lines=node.block)
 
 
-def _bind_optional(kind: Kind, node: Node, key: str) -> Any:
-    if is_blank(node.value):
+def _bind_optional(kind: Kind, node: Node, key: str, blanks: Sequence[str | None]) -> Any:
+    if node.value in blanks:
         return None
     template = template_in(node, key)
     if template is None or not template.whole:
         return kind.bind(node, key)
     place = node.place(key)
-    return Late(
-        lambda names: None if is_blank(value := template.value(names)) else kind.bind_value(value, place)
-    )
+
+    def compute(names: Names) -> Any:
+        value = template.value(names)
+        return None if value in blanks else kind.bind_value(value, place)
+
+    return Late(compute)
 
 
 def _arguments(lists: list[list[str]]) -> list[str]:
@@ -347,3 +347,14 @@ def _overlay_entries(under: Node, over: Node, kind_of: Callable[[str], Kind]) ->
     for name, item in over.value.items():
         entries[name] = kind_of(name).overlay(entries[name], item) if name in entries else item
     return (over if over.line else under).holding(entries)
+
+
+def _any_of(shapes: list[Schema]) -> Schema:
+    """One schema for all the shapes and for an expression, with plain types folded together."""
+    if {} in shapes:
+        return {}
+    plain = [shape["type"] for shape in shapes if list(shape) == ["type"]]
+    types = [name for kind in plain for name in ([kind] if isinstance(kind, str) else kind)]
+    rest = [shape for shape in shapes if list(shape) != ["type"]]
+    last = {"type": types} if "string" in types else {**_EXPRESSION, "type": [*types, "string"]}
+    return {"anyOf": [*rest, last]} if rest else last

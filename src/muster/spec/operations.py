@@ -139,7 +139,8 @@ def _remainder(left: Any, right: Any) -> Any:
     if not isinstance(left, str):
         return left % right
     _check_widths(left)
-    return left % (tuple(right) if isinstance(right, list) else (right,))
+    values = right if isinstance(right, list) else [right]
+    return left % tuple(value if isinstance(value, int | float) else as_text(value) for value in values)
 
 
 def _check_widths(spec: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import shlex
 from collections.abc import Sequence
@@ -35,11 +36,13 @@ class Script(NamedTuple):
 
 Command = Script | list[str]
 
+_lex = functools.lru_cache(maxsize=64)(Lexer)
+
 
 class ShellTemplate:
     def __init__(self, literals: Sequence[str], expressions: Sequence[Expression]) -> None:
         self._expressions = expressions
-        lexer = Lexer(SLOT.join(map(as_text, literals)))
+        lexer = _lex(SLOT.join(map(as_text, literals)))
         self._slots = lexer.slots
         self._unclosed = lexer.unclosed
         code, rest = "".join(lexer.output[: lexer.code_end]), "".join(lexer.output[lexer.code_end :])
@@ -123,7 +126,8 @@ def _bare(text: str, following: str) -> str:
 def _escape(text: str, context: Context) -> str:
     match context:
         case Context.SINGLE:
-            return text.replace("'", "'\\''")
+            # Within a here-document, bash joins lines at a backslash even inside single quotes.
+            return re.sub(r"\\(?=\n|\Z)", r"\\''", text.replace("'", "'\\''"))
         case Context.DOUBLE:
             return re.sub(r'([\\"$`])', r"\\\1", text)
         case Context.ANSI:

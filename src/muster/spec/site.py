@@ -14,12 +14,13 @@ from muster.record.submission import Cluster
 from muster.spec import keys, scalars
 from muster.spec.document import Node, parse_yaml, read_text
 from muster.spec.job import Job
-from muster.spec.kinds import ListOf, MapOf, Scalar, Section, given
+from muster.spec.kinds import ListOf, MapOf, Scalar, Section, given, parts_of
 from muster.spec.paths import Paths
 from muster.spec.problems import Invalid, Place, nearest
 from muster.spec.scope import Scope, Shared
 
 _FILE_NAME = "clusters.yaml"
+_CLUSTER_FIELDS = ("backend", "login", "hosts", "gpus_per_node", "root", "python", "lease")
 _FORMS = "local, slurm, slurm:LOGIN_HOST, ssh:HOSTLIST"
 
 
@@ -56,7 +57,7 @@ _CLUSTER = Section(
         "login": keys.WORD,
         "hosts": Scalar(scalars.hosts),
         "gpus_per_node": keys.GPUS,
-        "root": keys.LINE,
+        "root": keys.FOLDER,
         "python": keys.LINE,
         "lease": keys.PERIOD,
         "defaults": keys.Raw(),
@@ -74,36 +75,82 @@ _FILE = Section(
 )
 
 
-@dataclass(frozen=True)
-class _Clusters:
-    path: str | None = None
-    default: str | None = None
-    sites: Mapping[str, Site] = field(default_factory=dict)
-    signatures: tuple[dict[str, str], ...] = ()  # for every cluster
+class _ClusterFile:
+    """Only the chosen cluster's expressions are evaluated: another's may need variables that are not set."""
+
+    def __init__(self, folder: str, environ: Mapping[str, str]) -> None:
+        self.path = _find(folder, environ)
+        self._environ = environ
+        self._scope = Scope(Shared(Node({}, ""), "", environ), only=("env",))
+        self._document = parse_yaml(read_text(self.path), self.path) if self.path else Node("", "")
+        found = parts_of(_FILE.bind(self._document, ""), self._scope) if self._document.value != "" else {}
+        self.entries = given(parts_of(found.get("clusters"), self._scope))
+        self.default: str | None = self._scope.resolve(found.get("default"))
+        self.signatures: list[dict[str, str]] = self._scope.resolve(found.get("signatures")) or []
+        for name, entry in self.entries.items():
+            self._check(name, given(parts_of(entry, self._scope)))
+        if self.default and self.default not in self.entries:
+            self.inline(self.default, self._document.place_of("default"))
+
+    def signatures_of(self, name: str) -> list[dict[str, str]]:
+        return self._scope.resolve(parts_of(self.entries[name], self._scope).get("signatures")) or []
+
+    def inline(self, name: str, place: Place) -> Site:
+        try:
+            cluster = _inline(name, list(self.entries), self.path)
+        except Invalid as problem:
+            raise place.error(problem) from None
+        cluster.signatures = self.signatures
+        return Site(cluster, self._environ, whole_pool=cluster.backend == "ssh")
+
+    def named(self, name: str) -> Site:
+        entry = self._scope.resolve(self.entries[name])
+        self._check(name, entry)
+        cluster = Cluster(name, **{key: entry[key] for key in _CLUSTER_FIELDS if key in entry})
+        cluster.signatures = [*self.signatures_of(name), *self.signatures]
+        paths = _paths(cluster, os.path.dirname(os.path.abspath(self._document.source)), self._environ)
+        if cluster.root:
+            if paths.home is None and not cluster.root.startswith(("/", "~")):
+                raise self._place(name, "root").error("on another machine, the path must start with / or ~")
+            cluster.root = paths.absolute(cluster.root)
+        try:
+            mounts = tuple(map(paths.mount, entry.get("mounts", ())))
+            images = {alias: paths.image(image) for alias, image in entry.get("images", {}).items()}
+        except Invalid as problem:
+            raise self._place(name).error(problem) from None
+        return Site(cluster, self._environ, entry.get("defaults"), images, entry.get("paths", {}), mounts)
+
+    def _check(self, name: str, entry: Mapping[str, Any]) -> None:
+        if defaults := entry.get("defaults"):
+            place = self._place(name, "defaults")
+            if defaults.get("cluster") or not isinstance(defaults.value, dict):
+                raise place.error("expected a mapping of job keys, other than `cluster`")
+            keys.JOB.bind(defaults, place.key)
+        if isinstance(backend := entry.get("backend"), str):
+            for key, owner in (("login", "slurm"), ("hosts", "ssh")):
+                if key in entry and backend != owner:
+                    raise self._place(name, key).error(f"only a cluster with `backend: {owner}` has `{key}`")
+            if backend == "ssh" and "hosts" not in entry:
+                raise self._place(name).error("`hosts` is required with `backend: ssh`")
+
+    def _place(self, *key: str) -> Place:
+        return self._document.place_of("clusters", *key)
 
 
 def choose_cluster(on: str | None, job: Job | None, environ: Mapping[str, str]) -> Site:
-    known = _read(job._folder if job else os.getcwd(), environ)
+    file = _ClusterFile(job._folder if job else os.getcwd(), environ)
     place = Place("--on")
     if on is None and job and job._document.get("cluster"):
         on = Scope(Shared(job._document, job._default_name, environ)).fixed("cluster")
         place = job._document.place_of("cluster")
-    name = on if on is not None else known.default or _unchosen(environ)
-    if name in known.sites:
-        return known.sites[name]
-    try:
-        cluster = _inline(name, known)
-    except Invalid as problem:
-        raise place.error(problem) from None
-    cluster.signatures = list(known.signatures)
-    return Site(cluster, environ, whole_pool=cluster.backend == "ssh")
+    name = on if on is not None else file.default or _unchosen(environ)
+    return file.named(name) if name in file.entries else file.inline(name, place)
 
 
 def site_signatures(environ: Mapping[str, str]) -> list[dict[str, str]]:
     """The failure signatures of every cluster, for a log that may have come from any of them."""
-    known = _read(os.getcwd(), environ)
-    found = [signature for site in known.sites.values() for signature in site.cluster.signatures]
-    return list({tuple(signature.items()): signature for signature in (*found, *known.signatures)}.values())
+    file = _ClusterFile(os.getcwd(), environ)
+    return [signature for name in file.entries for signature in file.signatures_of(name)] + file.signatures
 
 
 def _unchosen(environ: Mapping[str, str]) -> str:
@@ -114,7 +161,7 @@ def _unchosen(environ: Mapping[str, str]) -> str:
     return "local"
 
 
-def _inline(name: str, known: _Clusters) -> Cluster:
+def _inline(name: str, known: list[str], file: str | None) -> Cluster:
     backend, colon, rest = name.partition(":")
     if name in ("local", "slurm"):
         return Cluster(name, backend)
@@ -124,11 +171,9 @@ def _inline(name: str, known: _Clusters) -> Cluster:
         if not colon:
             raise Invalid("ssh needs its hosts, as in ssh:a,b or ssh:g00[33-36]")
         return Cluster(name, backend, hosts=scalars.hosts(rest))
-    if guess := nearest(backend, [*known.sites, "local", "slurm", "ssh"]):
+    if guess := nearest(backend, [*known, "local", "slurm", "ssh"]):
         raise Invalid(f"unknown cluster {name!r}; did you mean {guess + colon + rest!r}?")
-    named = (
-        f"{known.path} has {', '.join(known.sites) or 'none'}" if known.path else f"no {_FILE_NAME} was found"
-    )
+    named = f"{file} has {', '.join(known) or 'none'}" if file else f"no {_FILE_NAME} was found"
     raise Invalid(f"unknown cluster {name!r}; use {_FORMS}, or a named cluster ({named})")
 
 
@@ -141,67 +186,6 @@ def _find(folder: str, environ: Mapping[str, str]) -> str | None:
     configs = filter(None, (environ.get("XDG_CONFIG_HOME"), os.path.join(_home(environ), ".config")))
     folders = (folder, *(os.path.join(config, "muster") for config in configs))
     return next(filter(os.path.exists, (os.path.join(folder, _FILE_NAME) for folder in folders)), None)
-
-
-def _read(folder: str, environ: Mapping[str, str]) -> _Clusters:
-    path = _find(folder, environ)
-    if path is None:
-        return _Clusters()
-    document = parse_yaml(read_text(path), path)
-    if document.value == "":
-        return _Clusters(path)
-    found = given(_environment_only(environ).resolve(_FILE.bind(document, "")))
-    signatures = tuple(found.get("signatures", ()))
-    sites = {
-        name: _site(name, entry, document, signatures, environ)
-        for name, entry in found.get("clusters", {}).items()
-    }
-    known = _Clusters(path, found.get("default"), sites, signatures)
-    if known.default and known.default not in sites:
-        try:
-            _inline(known.default, known)
-        except Invalid as problem:
-            raise document.place_of("default").error(problem) from None
-    return known
-
-
-def _environment_only(environ: Mapping[str, str]) -> Scope:
-    return Scope(Shared(Node({}, ""), "", environ), only=("env",))
-
-
-def _site(
-    name: str,
-    entry: dict[str, Any],
-    document: Node,
-    signatures: tuple[dict[str, str], ...],
-    environ: Mapping[str, str],
-) -> Site:
-    def place(*key: str) -> Place:
-        return document.place_of("clusters", name, *key)
-
-    for key, backend in (("login", "slurm"), ("hosts", "ssh")):
-        if key in entry and entry["backend"] != backend:
-            raise place(key).error(f"only a cluster with `backend: {backend}` has `{key}`")
-    if entry["backend"] == "ssh" and "hosts" not in entry:
-        raise place().error("`hosts` is required with `backend: ssh`")
-    if defaults := entry.get("defaults"):
-        keys.JOB.bind(defaults, place("defaults").key)
-        if defaults.get("cluster") or not isinstance(defaults.value, dict):
-            raise place("defaults").error("expected a mapping of job keys, other than `cluster`")
-    own = ("backend", "login", "hosts", "gpus_per_node", "root", "python", "lease")
-    cluster = Cluster(name, **{key: entry[key] for key in own if key in entry})
-    cluster.signatures = [*entry.get("signatures", ()), *signatures]
-    paths = _paths(cluster, os.path.dirname(os.path.abspath(document.source)), environ)
-    if cluster.root:
-        if paths.home is None and not cluster.root.startswith(("/", "~")):
-            raise place("root").error("on another machine, the path must start with / or ~")
-        cluster.root = paths.absolute(cluster.root)
-    try:
-        mounts = tuple(map(paths.mount, entry.get("mounts", ())))
-    except Invalid as problem:
-        raise place("mounts").error(problem) from None
-    images = {alias: paths.image(image) for alias, image in entry.get("images", {}).items()}
-    return Site(cluster, environ, defaults, images, entry.get("paths", {}), mounts)
 
 
 def _paths(cluster: Cluster, folder: str, environ: Mapping[str, str]) -> Paths:

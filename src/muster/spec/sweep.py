@@ -31,6 +31,7 @@ Axis = list[Mapping[str, Any]]  # a point takes one mapping from each axis
 @dataclass
 class Sweep:
     points: list[Scope]  # each knows its label
+    has_axes: bool = False  # false for a single run
     swept: list[str] = field(default_factory=list)
     derived: list[str] = field(default_factory=list)
     removed: list[tuple[str, int]] = field(default_factory=list)
@@ -53,7 +54,8 @@ def expand(shared: Shared) -> Sweep:
         )
     derive = keys.get("derive", {})
     swept = _distinct_names(axes, derive)
-    sweep = Sweep([], swept, list(derive), [], keys.get("max_running"), keys.get("memory_grows_with", []))
+    sweep = Sweep([], bool(axes), swept, list(derive), max_running=keys.get("max_running"))
+    sweep.memory_grows_with = keys.get("memory_grows_with", [])
     for name in sweep.memory_grows_with:
         if name not in swept and name not in derive and name not in shared.params:
             raise document.place_of("sweep", "memory_grows_with").error(unknown("param", name, swept))
@@ -72,7 +74,7 @@ def expand(shared: Shared) -> Sweep:
     if not sweep.points:
         counts = ", ".join(f"`{text}` removed {count:,}" for text, count in sweep.removed)
         raise document.place_of("sweep", "where").error(f"the sweep is empty, no points are left: {counts}")
-    _label(sweep.points, swept)
+    _label(sweep)
     return sweep
 
 
@@ -105,6 +107,8 @@ def _axes(keys: Mapping[str, Any], base: Scope) -> list[tuple[Place, Axis]]:
     if node := keys.get("points"):
         key = "sweep.points"
         axes.append((node.place(key), [_point(item, key, base) for item in _items(node, key, base)]))
+    if not axes and keys.keys() & {"grid", "zip"}:
+        raise base.shared.document.place_of("sweep").error("the sweep is empty: it names no param")
     return axes
 
 
@@ -133,13 +137,13 @@ def _distinct_names(axes: Sequence[tuple[Place, Axis]], derive: Mapping[str, Exp
     return list(owners)
 
 
-def _label(points: Sequence[Scope], swept: Sequence[str]) -> None:
+def _label(sweep: Sweep) -> None:
     """Labels name folders, so they are short, plain, and distinct even where case is ignored."""
     uses: dict[str, int] = {}
-    for scope in points:
+    for scope in sweep.points:
         with naming(scope):
-            parts = [f"{name}-{_plain(scope[name])}" for name in swept if name in (scope.point or ())]
-        label = "_".join(parts)[:_LONGEST_LABEL] or ("default" if swept else "")
+            parts = [f"{name}-{_plain(scope[name])}" for name in sweep.swept if name in (scope.point or ())]
+        label = "_".join(parts)[:_LONGEST_LABEL] or ("default" if sweep.has_axes else "")
         uses[label.lower()] = count = uses.get(label.lower(), 0) + 1
         scope.facts["label"] = label if count == 1 else f"{label}~{count}"
 

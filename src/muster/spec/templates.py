@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from muster.spec.expressions import Expression, Names
+from muster.spec.expressions import MAX_CHARACTERS, Expression, Names
 from muster.spec.problems import Invalid, Place
 from muster.spec.values import as_text
 
@@ -49,7 +49,7 @@ class Template:
 def _closing(text: str, start: int) -> int | None:
     """Where the `}}` is, passing over the expression's own strings and braces."""
     depth = 0
-    for token in _TOKEN.finditer(text, start):
+    for token in _TOKEN.finditer(text, start, start + 2 * MAX_CHARACTERS):
         if token[0] == "}" and depth == 0:
             return token.start() if text.startswith("}}", token.start()) else None
         depth += {"{": 1, "}": -1}.get(token[0], 0)

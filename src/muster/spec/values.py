@@ -24,6 +24,9 @@ class Spelled:
 
     text: str
 
+    def __str__(self) -> str:
+        return self.text
+
 
 class SpelledInt(Spelled, int):
     pass
@@ -70,6 +73,8 @@ def as_text(value: Any) -> str:
     if isinstance(value, dict):
         pairs = (f"{_as_item(as_text(key))}: {_as_item(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
+    if not isinstance(value, int | float | None):
+        raise Invalid('env has no value of its own; write env.NAME or env.get("NAME", DEFAULT)')
     return str(value) if type(value) is int else json.dumps(value)
 
 

@@ -51,7 +51,7 @@ def _explain(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     at_start = unclosed or "simple key" in str(error.context)
     mark = (error.context_mark if at_start else None) or error.problem_mark
     number = min(mark.line, len(lines) - 1)
-    line = lines[number]
+    line = lines[number][:2000]
     problem = f"not valid YAML: {error.problem}"
     if "${{" in line and ("flow" in str(error.context) or _UNQUOTED_EXPRESSION.search(line)):
         return number, 'inside {} or [] an expression needs quotes, as in ["${{ x }}"]'
