@@ -1,0 +1,105 @@
+"""A task as it is to run on this host: its command, its whole environment and its files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+from muster.record import files
+from muster.record.layout import AttemptFolder
+from muster.runtime import programs
+from muster.runtime.keeper.masking import mask
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from muster.runtime.containers import Request
+    from muster.runtime.keeper.tasks import Task
+    from muster.runtime.wire import Message
+
+
+class Assignment:
+    def __init__(self, task: Task, hello: Message, host: str, gpus: list[str] | None) -> None:
+        """`gpus` are the run's on this node; None when it asked for none."""
+        start = task.start
+        self.task, self.host, self.name = task, host, task.name
+        self.folder = AttemptFolder(hello["attempt"])
+        self.log = self.folder.log(self.name)
+        self.workdir = os.path.expanduser(start.get("workdir") or hello["workdir"])
+        self.output: str = hello["output"]
+        self.stop: tuple[int, float] = (signal_number(hello["stop"]["signal"]), hello["stop"]["grace"])
+        self.command: list[str] = programs.command(*start["command"]) if start["builtin"] else start["command"]
+        self.container: Message | None = start["container"]
+        self.token = f"{hello['token']}-{self.name}"
+        self.secret_names: list[str] = hello["secrets"]
+        self.secret_values: list[str] = [hello["carried"][name] for name in self.secret_names]
+        self.inherited = [int(os.environ["PMI_FD"])] if _is_open(os.environ.get("PMI_FD", "")) else []
+        self.gpus = gpus if gpus is None or start["gpus"] is None else [gpus[at] for at in start["gpus"]]
+
+        self.own = {**hello["carried"], **hello["variables"], **task.variables(), **start["env"]}
+        self.own["MUSTER_TASK"] = self.token
+        self.environ = {
+            "PYTHONUNBUFFERED": "1",  # a buffered line is lost with its process, and looks like a hang
+            "TORCHELASTIC_ERROR_FILE": self.folder.errors(self.name),
+            **os.environ,
+            **({} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}),
+            **self.own,
+        }
+
+    def container_request(self) -> Request:
+        from muster.record.plan import Container
+        from muster.runtime.containers import Request
+
+        assert self.container
+        return Request(
+            container=Container(**self.container),
+            command=self.command,
+            env=self.own,
+            secret_names=self.secret_names,
+            workdir=self.workdir,
+            output=self.output,
+            gpus=self.gpus,
+            token=self.token,
+            run_id=self.own["MUSTER_RUN"],
+        )
+
+    def record_end(self, code: int, stopped: str | None, fault: tuple[str, str] | None) -> Message:
+        """Write the task's `TaskEnd`, which outlasts the conductor. A negative code is a signal."""
+        end = {
+            "name": self.name,
+            "group": self.task.start["group"],
+            "host": self.host,
+            "rank": self.task.rank,
+            "ranks": self.task.ranks,
+            "exit_code": 128 - code if code < 0 else code,
+            "signal": -code if code < 0 else None,
+            "stopped": stopped,
+            "fault": fault[0] if fault else None,
+            "message": mask(fault[1], self.secret_values) if fault else None,
+            "time": time.time(),
+        }
+        with contextlib.suppress(OSError):  # on a full disk the conductor must still hear of it
+            self._mask_error_file()
+            files.write_json(self.folder.end(self.name), end)
+        return end
+
+    def _mask_error_file(self) -> None:
+        path = self.folder.errors(self.name)
+        if self.secret_values and os.path.exists(path):
+            with open(path, "rb") as file:
+                files.write_bytes(path, os.fsencode(mask(os.fsdecode(file.read()), self.secret_values)))
+
+
+def signal_number(name: str) -> int:
+    """Signals travel by name: their numbers differ between systems."""
+    import signal
+
+    return int(signal.Signals[f"SIG{name}"])
+
+
+def _is_open(descriptor: str) -> bool:
+    try:
+        os.fstat(int(descriptor))
+    except (OSError, ValueError):
+        return False
+    return True

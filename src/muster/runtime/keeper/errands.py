@@ -1,0 +1,60 @@
+"""Slow work that a keeper does for its conductor, each in a fork of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from muster.record.plan import Checkpoints, Probe
+from muster.runtime.keeper import processes
+
+if TYPE_CHECKING:
+    from muster.runtime.keeper.assignment import Assignment
+    from muster.runtime.wire import Message
+
+
+def run(order: Message, tasks: dict[int, Assignment], report: Callable[[str], None]) -> Any:
+    """`tasks` are the running ones, by their shepherd's pid."""
+    if order["errand"] == "probe":
+        return _probe(order, tasks, report)
+    if order["errand"] == "stacks":
+        return _stacks(tasks)
+    from muster.runtime.checkpoints import prune
+
+    return prune(Checkpoints(**order["checkpoints"]), order["output"], order["settled"])
+
+
+def _probe(order: Message, tasks: dict[int, Assignment], report: Callable[[str], None]) -> bool:
+    from muster.runtime.probes import wait_until_ready
+
+    task = next((task for task in tasks.values() if task.name == order["task"]), None)
+    if task:
+        wait_until_ready(
+            Probe(**order["probe"]),
+            host=order["address"],
+            port=order["port"],
+            log=task.log,
+            env=task.environ,
+            workdir=task.workdir,
+            report=report,
+        )
+    return task is not None
+
+
+def _stacks(tasks: dict[int, Assignment]) -> dict[str, str]:
+    import signal
+
+    from muster.runtime.keeper.masking import mask
+    from muster.runtime.stacks import dump
+
+    pids: dict[int, int] = {}
+    secrets: list[str] = []
+    for shepherd, task in tasks.items():
+        if task.task.start["stem"]:  # a service's ranks are not the job's
+            continue
+        secrets = task.secret_values
+        tree = processes.marked(task.token) if task.container else processes.descendants(shepherd)
+        for worker in processes.workers(tree, signal.SIGKILL):
+            rank = worker.environ().get("RANK", "")
+            pids.setdefault(int(rank) if rank.isdigit() else task.task.rank, worker.pid)
+    return {rank: mask(text, secrets) for rank, text in dump(pids).items()}

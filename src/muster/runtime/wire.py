@@ -1,0 +1,137 @@
+"""JSON lines over pipes, with neither side ever blocked by the other.
+
+Conductors and keepers talk only over the standard streams that a fork, `ssh` or `srun` gives them. Nothing
+listens on the network, so no other user can reach either.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+
+TYPE_CHECKING = False  # keepers import this module, and `typing` would slow every one of them
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    Message = dict[str, Any]
+
+# srun merges its tasks' output by lines, but only those under 1,024 bytes.
+_PIECE = 900
+
+
+class Wire:
+    def __init__(self, inbound: int, outbound: int, sender: str | None = None) -> None:
+        """With `sender`, messages leave in short labelled pieces, for a stream that others share."""
+        self.inbound, self.outbound = inbound, outbound
+        self.ended = False  # the other side will send no more
+        self.outbox = bytearray()
+        self._sender = sender
+        self._inbox = bytearray()
+        self._pieces: dict[bytes, bytes] = {}
+        os.set_blocking(inbound, False)
+        os.set_blocking(outbound, False)
+
+    def send(self, message: Message) -> None:
+        text = json.dumps(message, separators=(",", ":"))
+        if self._sender is None:
+            self.outbox += f"{text}\n".encode()
+        else:
+            for start in range(0, len(text), _PIECE):
+                more = "+" if start + _PIECE < len(text) else "="
+                self.outbox += f"@{self._sender} {more}{text[start : start + _PIECE]}\n".encode()
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            while self.outbox:
+                del self.outbox[: os.write(self.outbound, self.outbox)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.outbox.clear()  # the reading side reports the loss
+
+    def drain(self, patience: float = 5.0) -> None:
+        while self.outbox and _poll([(self.outbound, select.POLLOUT)], patience):
+            self.flush()
+
+    def receive(self) -> list[Message]:
+        try:
+            data = os.read(self.inbound, 1 << 20)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data = b""
+        self.ended = not data
+        self._inbox += data
+        if b"\n" not in data:
+            return []
+        *lines, self._inbox = self._inbox.split(b"\n")
+        return [message for line in lines if (message := self._parse(bytes(line)))]
+
+    def hung_up(self) -> bool:
+        """Whether nothing reads the outbound pipe any more."""
+        return bool(_poll([(self.outbound, 0)], 0))
+
+    def close(self) -> None:
+        self.ended = True
+        for descriptor in {self.inbound, self.outbound}:
+            os.close(descriptor)
+
+    def _parse(self, line: bytes) -> Message | None:
+        if line.startswith(b"@"):
+            sender, _, piece = line.partition(b" ")
+            line = self._pieces.pop(sender, b"") + piece[1:]
+            if piece.startswith(b"+"):
+                self._pieces[sender] = line
+                return None
+        try:
+            message = json.loads(line)
+        except ValueError:  # a login banner, or a task prolog's chatter
+            return None
+        return message if isinstance(message, dict) else None
+
+
+class Signals:
+    """Turns signals into something that `wait` returns for."""
+
+    def __init__(self, *numbers: int) -> None:
+        self.descriptor, self._bell = os.pipe()
+        os.set_blocking(self.descriptor, False)
+        os.set_blocking(self._bell, False)
+        signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
+        for number in numbers:
+            # A handler, unlike SIG_IGN, is not inherited by the programs that this process starts.
+            signal.signal(number, lambda *_: None)
+
+    def take(self) -> set[int]:
+        with contextlib.suppress(BlockingIOError):
+            return set(os.read(self.descriptor, 4096))
+        return set()
+
+
+def wait(wires: Iterable[Wire], timeout: float | None, *others: int) -> set[int]:
+    """Send what the wires hold, and return the descriptors that can be read."""
+    wires = list(wires)
+    readers = [*others, *(wire.inbound for wire in wires if not wire.ended)]
+    watched = [(descriptor, select.POLLIN) for descriptor in readers]
+    watched += [(wire.outbound, select.POLLOUT) for wire in wires if wire.outbox]
+    ready = _poll(watched, timeout)
+    for wire in wires:
+        if wire.outbox and wire.outbound in ready:
+            wire.flush()
+    return ready.intersection(readers)
+
+
+def _poll(watched: list[tuple[int, int]], timeout: float | None) -> set[int]:
+    masks: dict[int, int] = {}
+    for descriptor, mask in watched:
+        masks[descriptor] = masks.get(descriptor, 0) | mask
+    poller = select.poll()  # select() stops at descriptor 1,023
+    for descriptor, mask in masks.items():
+        poller.register(descriptor, mask)
+    milliseconds = None if timeout is None else min(max(timeout, 0), 3600) * 1000
+    return {descriptor for descriptor, _ in poller.poll(milliseconds)}
