@@ -95,6 +95,21 @@ class Upload:
 
 
 @dataclass
+class Script:
+    """An sbatch script that runs unchanged, with the directives that Muster carries out in Slurm's place."""
+
+    name: str
+    text: str
+    output: str  # these three are sbatch's filename patterns
+    error: str | None = None
+    input: str | None = None
+    append: bool = False
+    args: list[str] = field(default_factory=list)
+    exported: list[str] | None = None  # the variables that --export names; None is all
+    variables: dict[str, str] = field(default_factory=dict)  # those that its own sbatch would have set
+
+
+@dataclass
 class Plan:
     id: str
     name: str
@@ -113,6 +128,7 @@ class Plan:
     time: float | None = None
     slurm: dict[str, str | bool] = field(default_factory=dict)  # long options; True is a bare flag
     srun: dict[str, str | bool] = field(default_factory=dict)
+    script: Script | None = None
     array_index: int | None = None  # the $SLURM_ARRAY_TASK_ID that an sbatch script asked for
     interface: str | None = None
     code: str | None = None  # the hash of the snapshot

@@ -12,6 +12,7 @@ PROGRAMS = {
     "dispatch": "muster.runtime.dispatcher:main",
     "keep": "muster.runtime.keeper.keeper:main",
     "script": "muster.runtime.script.wrapper:main",
+    "step": "muster.runtime.script.shim:main",
     "survey": "muster.runtime.ssh.survey:main",
     "tend": "muster.runtime.slurm.feeder:main",
     "unload": "muster.runtime.transfer:main",

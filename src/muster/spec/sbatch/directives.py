@@ -24,15 +24,9 @@ _VARIABLES = {
     "time": "SBATCH_TIMELIMIT",
     "switches": "SBATCH_REQ_SWITCH",
 }
-# Muster acts on these itself. sbatch reads the other variables on its own, once the directive is out of the way.
+# Muster acts on these itself, so it has to read their variables even where there is no directive.
 _TAKEN_OVER = ("array", "error", "export", "input", "job-name", "open-mode", "output", "time")
-_LEFT_TO_SBATCH = frozenset(
-    """account acctg-freq batch cluster-constraint clusters constraint container core-spec cpus-per-gpu
-    delay-boot distribution exclusive gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres
-    gres-flags hint mem mem-bind mem-per-cpu mem-per-gpu network no-kill overcommit partition profile qos
-    reservation signal spread-job switches thread-spec threads-per-core tres-bind tres-per-task use-min-nodes
-    wait-all-nodes wckey""".split()  # noqa: SIM905
-)
+_WITHOUT_VARIABLE = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "chdir", "dependency", "nodelist")
 
 
 @dataclass(frozen=True)
@@ -71,16 +65,13 @@ def parse(text: str, source: str) -> Directives:
 
 def under_environment(directives: Directives, environ: Mapping[str, str]) -> Directives:
     """SBATCH_* variables beat directives, and must go on doing so once those are on sbatch's command line."""
+    valued = [name for name, d in directives.items() if d.value is not True and name not in _WITHOUT_VARIABLE]
+    values = {name: environ.get(variable_for(name)) for name in (*valued, *_TAKEN_OVER)}
+    return directives | {name: Directive(value, 0) for name, value in values.items() if value}
 
-    def override(name: str) -> str | None:
-        return environ.get(_VARIABLES.get(name) or f"SBATCH_{name.upper().replace('-', '_')}")
 
-    kept = {
-        name: directive
-        for name, directive in directives.items()
-        if name not in _LEFT_TO_SBATCH or override(name) is None
-    }
-    return kept | {name: Directive(value, 0) for name in _TAKEN_OVER if (value := override(name))}
+def variable_for(name: str) -> str:
+    return _VARIABLES.get(name) or f"SBATCH_{name.upper().replace('-', '_')}"
 
 
 def header_length(text: str) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from muster.record.errors import MusterError
 
-# `name=` needs a value, `name?` may have one attached, and `name` takes none. A letter and / give the short form.
+# `name=` needs a value, `name?` may have one attached, and `name` takes none. `x/` is the short form.
 _COMMON = """
     A/account= acctg-freq= bb= bbf= b/begin= D/chdir= cluster= cluster-constraint= M/clusters= comment=
     consolidate-segments C/constraint= container= container-id= contiguous S/core-spec= cores-per-socket=

@@ -13,7 +13,7 @@ from muster.spec.sbatch.importer.launch import Launch, Uncertain
 from muster.spec.sbatch.importer.variables import Variables
 from muster.spec.sbatch.importer.words import Word
 
-# What each option is to Muster: a mount, the working folder, a variable, one to pass on, or one that it sets itself.
+# Each option's role. A `flag` or an `option` is passed on to the runtime, unless it is Muster's `own` to set.
 _APPTAINER = {
     **dict.fromkeys(("-B", "--bind"), "mounts"),
     **dict.fromkeys(("--pwd", "--cwd"), "workdir"),

@@ -14,15 +14,16 @@ def _names(text: str) -> frozenset[str]:
 
 
 _SHELL = _names("set shopt ulimit umask : true test [ exit return shift")
-_ACTIVATES = _names("module ml source . cd pushd popd deactivate")
+_ACTIVATES = _names("module ml source . workon cd pushd popd deactivate")
 _PRINTS = _names("echo printf date hostname nvidia-smi rocm-smi env printenv ls free df lscpu uname sleep")
 _PURE = _names(
-    """pwd dirname basename realpath readlink which command cat head tail sed awk grep cut tr wc sort uniq expr
-    seq paste bc nproc whoami id echo printf"""
+    """pwd dirname basename realpath readlink which command cat head tail sed awk grep cut tr wc sort uniq
+    expr seq paste bc nproc whoami id echo printf"""
 )
 _SUBCOMMANDS = re.compile(
-    r"(conda|mamba|micromamba|spack|pyenv|workon) +(env +)?((de)?activate|load|shell|info|list|init -)"
-    r"|eval +\"?\$\(\S*(conda|mamba|spack|pyenv)\b|scontrol show|git (rev-parse|describe|log)|\S+ (--version|-V)$"
+    r"(conda|mamba|micromamba|spack|pyenv) +(env +)?((de)?activate|load|shell|info|list|init -)"
+    r"|eval +\"?\$\(\S*(conda|mamba|spack|pyenv)\b"
+    r"|scontrol show|git (rev-parse|describe|log)|\S+ (--version|-V)$"
 )
 _VARIES = _names("RANDOM SRANDOM SECONDS EPOCHSECONDS HOSTNAME SLURMD_NODENAME BASHPID $ !")
 
@@ -45,7 +46,7 @@ def prepares(statement: Statement) -> bool:
 def needs_host(statement: Statement) -> bool:
     """Whether it would mean something else inside a container."""
     return any(
-        name_of(command) not in _SHELL | {"echo", "printf", "date", "expr"}
+        name_of(command) not in _SHELL | {"echo", "printf", "date", "expr", "pwd"}
         and not re.fullmatch(r"mkdir -p( +[\w.][\w./-]*)+", text_of(command))
         for command in find(statement.node, "command")
     )

@@ -81,11 +81,11 @@ def _of_directives(source: Source, directives: Directives) -> Iterator[Remark]:
     header = sbatch.header_length(source.text)
     for node in find(source.root, "comment"):
         if re.match(r"#SBATCH\s+-", text_of(node)):
-            directive = " ".join(text_of(node).split()[:2])
+            start = " ".join(text_of(node).split()[:2])
             if line_of(node) > header:
-                yield Remark(line_of(node), f"sbatch ignores `{directive}`: it comes after the first command")
+                yield Remark(line_of(node), f"sbatch ignores `{start}`: it comes after the first command")
             elif node.start_point[1]:
-                yield Remark(line_of(node), f"sbatch ignores `{directive}`: it does not start the line")
+                yield Remark(line_of(node), f"sbatch ignores `{start}`: it does not start the line")
     for name, directive in directives.items():
         if variable := re.search(r"\$\{?\w+\}?|\$\(", str(directive.value)):
             yield Remark(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from muster.spec.sbatch import resources
@@ -18,6 +19,7 @@ _NEEDLESS = {
     "input": "tasks have no standard input; redirect it in `run`",
     "requeue": "Muster never requeues; set `retry`",
     "no-requeue": "Muster never requeues",
+    "export-file": "use `env`",
     "wait": "`muster run` waits",
     **dict.fromkeys(
         ("parsable", "quiet", "verbose", "test-only", "ignore-pbs", "help", "usage", "version", "wrap"),
@@ -67,8 +69,28 @@ def translate(directives: Directives, source: str) -> tuple[dict[str, Any], list
             remarks.append(
                 Remark(directives["export"].line, "--export: tasks inherit all of your environment")
             )
+    if signal := re.fullmatch(r"(?:[RB]+:)?(\w+)(?:@(\d+))?", str(slurm.pop("signal", ""))):
+        job["stop"] = {"signal": signal[1].upper().removeprefix("SIG"), "grace": f"{signal[2] or 60}s"}
+        remarks.append(Remark(directives["signal"].line, "`stop` also sends this signal on a cancel"))
+    remarks += _settle_shape(job, slurm, directives)
     job["slurm"] = slurm
     return job, remarks
+
+
+def _settle_shape(
+    job: dict[str, Any], slurm: dict[str, str | bool], directives: Directives
+) -> Iterator[Remark]:
+    """A job file has a fixed number of nodes, with the same number of tasks on each."""
+    if typed := re.fullmatch(r"[\w.-]+:\d+", str(slurm.get("gpus-per-node"))):
+        del slurm["gpus-per-node"]
+        slurm["gres"] = ",".join(filter(None, (str(slurm.get("gres", "")), f"gpu:{typed[0]}")))
+    if "nodes" in slurm and (least := count(str(slurm["nodes"]).partition("-")[0])):
+        job["nodes"] = least
+    for name in ("nodes", "ntasks", "ntasks-per-node", "gpus-per-node", "time"):
+        value = slurm.pop(name, None)
+        if value is not None and (not name.startswith("ntasks") or not resources.tasks_per_node(directives)):
+            message = f"--{name}={value} has no exact job key; check `nodes`, `procs_per_node` and `time`"
+            yield Remark(directives[name].line, message)
 
 
 def given_by_slurm(directives: Directives) -> dict[str, str]:

@@ -143,7 +143,7 @@ def remove_shell(launch: Launch, variables: Variables) -> None:
     if len(texts) != 3 or os.path.basename(texts[0]) not in ("bash", "sh") or texts[1] != "-c":
         return
     inlined: set[str] = set()
-    [script, *more] = variables.inline(launch.command[2], inlined, quoted_too=True)
+    script, *more = variables.inline(launch.command[2], inlined, quoted_too=True) or [()]
     text, expansions = words.flat(script), [piece for piece in script if piece.expands]
     # A value that is pasted in now would have been read as shell, quotes and all.
     pasted = any(_may_hold_shell(piece, variables) for piece in expansions)

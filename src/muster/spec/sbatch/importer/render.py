@@ -13,7 +13,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 _SECTIONS = (
     "name nodes gpus_per_node procs_per_node cpus_per_task mem time per workdir slurm srun",
-    "sweep container env pass_env secrets",
+    "sweep container env pass_env secrets stop",
     "setup run",
 )
 # Text that some YAML reader would take for a number, a time or a truth value.

@@ -41,7 +41,8 @@ class Statement:
         if self.node.type == "variable_assignment":
             return [self.node]
         plain = all(part.type.startswith("variable_") for part in self.node.named_children)
-        if plain and (self.exports or self.node.type == "variable_assignments"):
+        is_array = self.text.startswith("declare -a ") and len(self.node.named_children) == 2
+        if is_array or (plain and (self.exports or self.node.type == "variable_assignments")):
             return [part for part in self.node.named_children if part.type == "variable_assignment"]
         return []
 

@@ -6,14 +6,15 @@ import re
 
 from muster.spec.sbatch import resources
 from muster.spec.sbatch.directives import Directives
-from muster.spec.sbatch.importer import containers, effects, launch, words
+from muster.spec.sbatch.importer import containers, effects, launch
 from muster.spec.sbatch.importer.draft import Draft
 from muster.spec.sbatch.importer.launch import Launch, Uncertain
 from muster.spec.sbatch.importer.syntax import Statement, find, mentions, name_of, text_of, uses
 
 # Lines that copy one of Slurm's variables to the name under which Muster gives it anyway.
 _COPIES = {
-    "any": r"NNODES=SLURM_(NNODES|JOB_NUM_NODES)|NODE_RANK=SLURM_NODEID|SRUN_CPUS_PER_TASK=SLURM_CPUS_PER_TASK",
+    "any": r"NNODES=SLURM_(NNODES|JOB_NUM_NODES)|NODE_RANK=SLURM_NODEID"
+    r"|SRUN_CPUS_PER_TASK=SLURM_CPUS_PER_TASK",
     "node": r"NODE_RANK=SLURM_PROCID",
     "rank": r"RANK=SLURM_PROCID|LOCAL_RANK=SLURM_LOCALID|WORLD_SIZE=SLURM_(NTASKS|NPROCS)",
 }
@@ -43,8 +44,6 @@ def translate(draft: Draft, directives: Directives) -> Statement:
         draft.job["per"] = per
     if command.procs_per_node != draft.job.get("gpus_per_node", 1):
         draft.job["procs_per_node"] = command.procs_per_node
-    for name in ("ntasks", "ntasks-per-node"):
-        draft.job["slurm"].pop(name, None)
     return statement
 
 
@@ -89,7 +88,7 @@ def _container(draft: Draft, statement: Statement, command: Launch) -> container
             if command.pyxis
             else containers.from_command(command, draft.variables)
         )
-        on_host = next((s for s in others if effects.needs_host(s) and not _is_directory(s)), None)
+        on_host = next((s for s in others if effects.needs_host(s)), None)
         if found and on_host:
             raise Uncertain(f"line {on_host.line} has to run outside the container")
     except Uncertain as reason:
@@ -128,7 +127,7 @@ def _drop_boilerplate(
 ) -> None:
     variables = draft.variables
     copies = re.compile(f"{_COPIES['any']}|{_COPIES[per]}")
-    for other in draft.kept[:]:
+    for other in [kept for kept in draft.kept if kept is not statement]:
         names = [name_of(node) for node in other.assignments]
         plain = re.sub(r"""^export +|["${}]""", "", other.text)
         if copies.fullmatch(plain) and variables.value(names[0]):
@@ -189,10 +188,3 @@ def _calls_srun(statement: Statement) -> bool:
 
 def _only_sets(statement: Statement, names: set[str]) -> bool:
     return bool(statement.assignments) and all(name_of(node) in names for node in statement.assignments)
-
-
-def _is_directory(statement: Statement) -> bool:
-    values = [node.child_by_field_name("value") for node in statement.assignments]
-    return bool(values) and all(
-        v is not None and words.flat(words.read(v)) in ("$(pwd)", "`pwd`") for v in values
-    )

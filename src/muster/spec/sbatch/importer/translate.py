@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -17,6 +18,7 @@ from muster.spec.sbatch.importer.render import render
 from muster.spec.sbatch.importer.syntax import Remark, Source, Statement, find, line_of
 from muster.spec.sbatch.importer.variables import Variables
 
+_PLAIN = ("command", "redirected_statement", "pipeline")
 # Shell that expects to outlive a failure, which `bash -e` would not let it do.
 _MAY_FAIL = re.compile(r"\$\?|PIPESTATUS|^\s*(\(\(|let |grep |diff |kill |pkill |wait )", re.MULTILINE)
 
@@ -92,20 +94,23 @@ def _shell_options(draft: Draft) -> list[str]:
 
 
 def _remembering_failure(draft: Draft, start: int) -> list[str]:
-    """`run` for a shell that goes on after failures, so that its last step's failure still counts."""
-    steps = [line_of(step) for step in faults.steps(draft.source)]
-    body, last = draft.kept[start:-1], draft.kept[-1]
-    plain = [
-        s for s in body if s.node.type in ("command", "redirected_statement", "pipeline") and not s.background
+    """`run` for a shell that goes on after failures, so that a step's failure still counts at the end."""
+    kept, lines = draft.kept[start:], {line_of(step) for step in faults.steps(draft.source)}
+    plain = [s for s in kept if s.line in lines and s.node.type in _PLAIN and not s.background]
+    # A step inside an `if` or a loop may make an earlier one good.
+    recovery = max(lines - {statement.line for statement in plain}, default=0)
+    steps = [
+        step
+        for step, following in itertools.pairwise(kept)
+        if step in plain and step.line > recovery and "PIPESTATUS" not in following.text
     ]
-    step = next((s for s in plain if s.line in steps[-1:]), None)
-    if step is None or re.match(r"exit +[^0]", last.text):
-        return _shell(draft.kept[start:])
-    draft.note(last, "added an `exit`, so that the job fails when its last step does")
-    at = draft.kept.index(step) + 1
-    rest = [statement for statement in draft.kept[at:] if not re.fullmatch(r"exit( +0)?", statement.text)]
-    saving = "step_status=$?; (exit $step_status)"
-    return [*_shell(draft.kept[start:at]), saving, *_shell(rest), "exit $(($? ? $? : step_status))"]
+    if not steps or re.match(r"exit +[^0]", kept[-1].text):
+        return _shell(kept)
+    draft.note(kept[-1], "added `note_status` and an `exit`, so that the job fails when a step does")
+    run = ["note_status() { local status=$?; ((status == 0)) || step_status=$status; return $status; }"]
+    for statement in kept[: -1 if re.fullmatch(r"exit( +0)?", kept[-1].text) else None]:
+        run += _shell([statement]) + ["note_status"] * (statement in steps)
+    return [*run, 'exit "${step_status-$?}"']
 
 
 def _keep_whole(draft: Draft, directives: Directives) -> None:
@@ -127,7 +132,12 @@ def _keep_whole(draft: Draft, directives: Directives) -> None:
 def _run_once(draft: Draft, directives: Directives) -> None:
     """The script's own srun calls take their tasks from the allocation, so its shape stays as it was asked."""
     draft.job["per"] = "job"
-    per_node = resources.tasks_per_node(directives) or 1
+    total, per_node = (
+        resources.count(resources.text_of(directives, n)) for n in ("ntasks", "ntasks-per-node")
+    )
+    per_node = (
+        resources.tasks_per_node(directives) or per_node or -(-(total or 1) // draft.job.get("nodes", 1))
+    )
     if per_node != draft.job.get("gpus_per_node", 1):
         draft.job["procs_per_node"] = per_node
 

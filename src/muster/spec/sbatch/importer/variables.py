@@ -32,6 +32,9 @@ class Variables:
         for node in find(source.root, "for_statement", "unset_command", "command", "arithmetic_expansion"):
             for name in _changed_by(node):
                 self._changes[name].append(node)
+        for node in find(source.root, "expansion"):
+            if assigned := re.match(r"\s*\$\{(\w+):?=", text_of(node)):
+                self._changes[assigned[1]].append(node)
         self.exported = {
             name_of(part) or text_of(part)
             for statement in source.statements
@@ -39,6 +42,7 @@ class Variables:
             for part in statement.node.named_children
         }
         self._values: dict[str, Word] = {}
+        self._arrays: dict[str, list[Word]] = {}
         self._constants: dict[str, str] = {}
         self._first_hosts: set[str] = set()
         self._host_lists: set[str] = set()
@@ -54,9 +58,9 @@ class Variables:
         return self._values.get(name)
 
     def default(self, name: str) -> str | None:
-        """The text in `NAME=${NAME:-text}`, if nothing else sets NAME."""
+        """The text in `NAME=${NAME:-text}` or `${NAME:=text}`, if nothing else sets NAME."""
         changes = self._changes.get(name, [])
-        pattern = rf"""{name}="?\$\{{{name}:?[-=]"?([^$`"'}}~]*)"?\}}"?"""
+        pattern = rf"""(?:{name}=)?"?\$\{{{name}:?[-=]"?([^$`"'}}~]*)"?\}}"?"""
         match = re.fullmatch(pattern, text_of(changes[0])) if len(changes) == 1 else None
         return match[1] if match else None
 
@@ -99,6 +103,10 @@ class Variables:
 
     def inline(self, word: Word, inlined: set[str], *, quoted_too: bool = False) -> list[Word]:
         """Write out the variables that hold several words, such as $LAUNCHER, and add them to `inlined`."""
+        array = re.fullmatch(r"\$\{(\w+)\[@\]\}", word[0].text) if len(word) == 1 else None
+        if array and word[0].expands and word[0].quoted and array[1] in self._arrays:
+            inlined.add(array[1])
+            return [part for item in self._arrays[array[1]] for part in self.inline(item, inlined)]
         values = {}
         for at, piece in enumerate(word):
             name = piece.variable or ""
@@ -129,6 +137,8 @@ class Variables:
         if any("~" in piece.text and not piece.quoted and not piece.expands for piece in word):
             return
         self._values[name] = word
+        if value is not None and value.type == "array" and "]=" not in text_of(value):
+            self._arrays[name] = words.of_array(value)
         if (constant := self.constant(word, given=False)) is not None and len(constant) < _MAX_INLINED:
             self._constants[name] = constant
         listed = re.fullmatch(rf"\( ?(?:\$\( ?{_NODES} ?\)|\$\{{?(\w+)(\[@\])?\}}?) ?\)", _normal(word))

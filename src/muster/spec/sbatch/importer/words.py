@@ -46,10 +46,21 @@ def read(*nodes: Node) -> Word:
 
 
 def of_command(command: Node) -> list[Word]:
-    """A simple command's name and arguments. The parser gives some single words as several nodes."""
+    """A simple command's name and arguments."""
+    return _of(
+        command, [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+    )
+
+
+def of_array(array: Node) -> list[Word]:
+    return _of(array, [node for node in array.named_children if node.type != "comment"])
+
+
+def _of(parent: Node, nodes: list[Node]) -> list[Word]:
+    """The parser gives some single words as several nodes."""
     groups: list[list[Node]] = []
-    source, start = command.text or b"", command.start_byte
-    for node in (*command.children_by_field_name("name"), *command.children_by_field_name("argument")):
+    source, start = parent.text or b"", parent.start_byte
+    for node in nodes:
         gap = source[groups[-1][-1].end_byte - start : node.start_byte - start] if groups else b" "
         if gap.replace(b"\\\n", b""):
             groups.append([])
@@ -139,5 +150,6 @@ def _add_literal(pieces: list[Piece], source: str, quote: str) -> str:
 def _merged(pieces: list[Piece]) -> Word:
     merged: list[Piece] = []
     for (quoted, expands), group in itertools.groupby((p for p in pieces if p.text), lambda p: p[1:]):
-        merged += group if expands else [Piece("".join(piece.text for piece in group), quoted)]
+        run = list(group)
+        merged += run if expands else [Piece("".join(piece.text for piece in run), quoted)]
     return tuple(merged) or (Piece(""),)

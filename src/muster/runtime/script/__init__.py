@@ -1,0 +1,1 @@
+"""Runs an unchanged sbatch script, and learns whether it hid a failed step."""

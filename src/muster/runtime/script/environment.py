@@ -1,0 +1,44 @@
+"""The environment that sbatch would have given a script."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import pwd
+import subprocess
+from collections.abc import Mapping
+
+from muster.record.plan import Plan, Script
+
+# What Slurm and Muster set for the job, which --export has no say over.
+_OF_THE_JOB = ("SLURM*", "MUSTER_*", "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR", "HOSTNAME")
+
+
+def script_environment(plan: Plan, script: Script, inherited: Mapping[str, str]) -> dict[str, str]:
+    env = dict(inherited)
+    if script.exported is not None:
+        asked = [*script.exported, *plan.pass_env, *(name.rstrip("?") for name in plan.secrets)]
+        patterns = [*_OF_THE_JOB, *asked, *(plan.run.env if plan.run else ())]
+        kept = {name: env[name] for name in env if any(fnmatch.fnmatchcase(name, p) for p in patterns)}
+        env = {**_login_environment(), **kept, "SLURM_EXPORT_ENV": ",".join(script.exported) or "NONE"}
+    # Slurm knows the job by the run's id, and a sweep or a retry by an index that the script never asked for.
+    array_job = env.get("SLURM_ARRAY_JOB_ID") or env.get("SLURM_JOB_ID")
+    env = {name: value for name, value in env.items() if not name.startswith("SLURM_ARRAY_")}
+    env.update(script.variables, SLURM_JOB_NAME=plan.name)
+    if plan.array_index is not None:
+        env["SLURM_ARRAY_TASK_ID"] = str(plan.array_index)
+        env["SLURM_ARRAY_JOB_ID"] = array_job or plan.id.rpartition(".")[0]
+    if (restarts := int(env.get("MUSTER_ATTEMPT", "1")) - 1) > 0:
+        env["SLURM_RESTART_COUNT"] = str(restarts)
+    return env
+
+
+def _login_environment() -> dict[str, str]:
+    """Without --export=ALL, Slurm starts a script in the environment of a fresh login."""
+    user = pwd.getpwuid(os.getuid())
+    env = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
+    env["PATH"] = "/usr/local/bin:/usr/bin:/bin"
+    command = ["bash", "-lc", r"printf '\0'; env -0"]  # the first entry is whatever the profile prints
+    listing = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    entries = os.fsdecode(listing).split("\0")[1:]
+    return {**env, **dict(entry.split("=", 1) for entry in entries if "=" in entry)}

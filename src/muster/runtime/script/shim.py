@@ -1,0 +1,166 @@
+"""Stands in for `srun` in a script: runs the real one, and records how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+
+from muster.runtime import programs
+from muster.runtime.script.outline import fingerprint
+from muster.runtime.script.steps import Step
+
+SWITCH = "MUSTER_CHECK_STEPS"
+_LINES = "MUSTER_SCRIPT_LINES"
+_LIBRARIES = "MUSTER_SCRIPT_LIBRARIES"
+_KILLERS = ("scancel", "pkill", "killall")
+STOPS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+NOTICES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+_PR_SET_PDEATHSIG = 1
+
+
+def install(folder: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Write the stand-ins under `folder`, and return the environment in which a script finds them."""
+    os.makedirs(f"{folder}/bin")
+    os.makedirs(f"{folder}/steps")
+    path = env.get("PATH", os.defpath)
+    has_slurm = "SLURM_JOB_ID" in env or shutil.which("srun", path=path)
+    srun = f"{folder}/bin/srun" if has_slurm else f"{folder}/srun"
+    # `module purge` in the script must not take away the libraries that this Python needs.
+    _write_program(
+        srun,
+        f"{_LIBRARIES}=${{LD_LIBRARY_PATH+=$LD_LIBRARY_PATH}} "
+        f"LD_LIBRARY_PATH={shlex.quote(env.get('LD_LIBRARY_PATH', ''))} "
+        f'exec {shlex.join(programs.command("step", folder))} "$@"',
+    )
+    for name in _KILLERS:
+        if real := shutil.which(name, path=path):
+            body = f'echo >>{shlex.quote(folder)}/kills; exec {shlex.quote(real)} "$@"'
+            _write_program(f"{folder}/bin/{name}", body)
+    with open(f"{folder}/prologue", "w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(_prologue(srun, bool(has_slurm), env.get("BASH_ENV")))
+    return {**env, "PATH": f"{folder}/bin:{path}", "BASH_ENV": f"{folder}/prologue"}
+
+
+def _prologue(srun: str, has_slurm: bool, earlier: str | None) -> str:
+    """Bash reads this before the script. Its trap notes each command's line, and keeps `$_` as it was."""
+    # Hashing outlasts a script that resets its PATH. A function would too, but would change what `$!` names.
+    pin = f"hash -p {shlex.quote(srun)} srun || :; " if has_slurm else ""
+    note = f'[[ ${{BASH_SOURCE-}} != "$0" ]] || {_LINES}="$LINENO ${{BASH_LINENO[*]-}}"'
+    trap = f'{{ _muster_last=$_; {note}; {pin}: "$_muster_last"; }} 2>/dev/null'
+    lines = [f'BASH_ENV={shlex.quote(earlier)}; . "$BASH_ENV" || :' if earlier else "unset BASH_ENV"]
+    if not has_slurm:
+        lines.append(
+            f'command_not_found_handle() {{ [[ $1 != srun ]] || exec {shlex.quote(srun)} "${{@:2}}"; '
+            'echo "$0: $1: command not found" >&2; return 127; }'
+        )
+    lines += [f"export {_LINES}=", "set -o functrace", f"trap {shlex.quote(trap)} DEBUG"]
+    return "{\n" + "\n".join(lines) + "\n} 2>/dev/null\n"
+
+
+def _write_program(path: str, body: str) -> None:
+    # sh would drop exported functions such as `module`. With -p, bash reads no BASH_ENV.
+    with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(f"#!{shutil.which('bash') or '/bin/bash'} -p\n{body}\n")
+    os.chmod(path, 0o755)
+
+
+def main(args: list[str]) -> int:
+    folder, *args = args
+    env = inherited_environment()
+    del env["LD_LIBRARY_PATH"]
+    if libraries := env.pop(_LIBRARIES):
+        env["LD_LIBRARY_PATH"] = libraries[1:]
+    lines = [int(line) for line in re.findall(r"[1-9][0-9]*", env.pop(_LINES, ""))]
+    step = Step([*map(fingerprint, args)], lines, time.time(), logs=_log_patterns(args))
+    step.setting = fingerprint(repr(sorted(item for item in env.items() if item[0] not in ("_", "SHLVL"))))
+    record = f"{folder}/steps/{os.urandom(8).hex()}.json"
+    step.save(record)
+
+    kills = _kills(folder)
+    status, received = _run_real(args, env, folder)
+    step.exit_code, step.ended = 128 - status if status < 0 else status, time.time()
+    killed_by = step.exit_code - 128
+    step.excused = (
+        env.get(SWITCH) == "0"
+        or any(number in STOPS or number == killed_by for number in received)
+        or (killed_by in (*STOPS, *NOTICES, signal.SIGKILL) and _kills(folder) > kills)
+        or status == -signal.SIGPIPE
+    )
+    step.save(record)
+    return step.exit_code
+
+
+def inherited_environment() -> dict[str, str]:
+    """The environment as it was before Python, which sets LC_CTYPE in the C locale, started."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return dict(os.environ)
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+
+
+def _run_real(args: list[str], env: dict[str, str], folder: str) -> tuple[int, list[int]]:
+    """The real srun's status, and the signals that were passed on to it."""
+    # A job that another script submitted inherits that script's stand-in too.
+    path = [
+        entry
+        for entry in env.get("PATH", os.defpath).split(":")
+        if entry != f"{folder}/bin" and not entry.endswith("/script/bin")
+    ]
+    real = shutil.which("srun", path=":".join(path))
+    if real is None:
+        print("srun: command not found", file=sys.stderr)
+        return 127, []
+    received: list[int] = []
+    signal.pthread_sigmask(signal.SIG_BLOCK, (*STOPS, *NOTICES))
+    child = subprocess.Popen([real, *args], env=env, close_fds=False, preexec_fn=_prepare_child)
+
+    def forward(number: int, _frame: object) -> None:
+        received.append(number)
+        child.send_signal(number)
+
+    for number in (*STOPS, *NOTICES):
+        signal.signal(number, forward)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (*STOPS, *NOTICES))
+    return child.wait(), received
+
+
+def _prepare_child() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (*STOPS, *NOTICES))
+    # `kill -9 $!` cannot be forwarded, so have Linux pass it on.
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _kills(folder: str) -> int:
+    """How often the script has run scancel, pkill or killall."""
+    try:
+        return os.path.getsize(f"{folder}/kills")
+    except FileNotFoundError:
+        return 0
+
+
+def _log_patterns(args: list[str]) -> list[str]:
+    """The files that take this step's output, by a redirection or by srun's own options."""
+    names = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in (1, 2)]
+    names = [name for name in names if os.path.isfile(name)]
+    for before, word in zip(["--=", *args], args):
+        takes_value = before.startswith("-") and "=" not in before and before not in ("-l", "-u", "-K1")
+        if before in ("-o", "-e", "--output", "--error"):
+            names.append(os.path.abspath(word))
+        elif option := re.fullmatch(r"(?:-[oe]|--output=|--error=)(.+)", word):
+            names.append(os.path.abspath(option[1]))
+        elif not word.startswith("-") and not takes_value:
+            break
+    return list(dict.fromkeys(names))
