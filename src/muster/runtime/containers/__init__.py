@@ -1,0 +1,50 @@
+"""Run a task's command in a container. The keeper stays outside, so an image needs no Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from muster.record.plan import Container
+from muster.runtime.containers import apptainer, engines, enroot, gpus
+from muster.runtime.containers.box import Box, ContainerError, Request
+from muster.runtime.containers.choice import ENGINES, candidates
+from muster.runtime.containers.client import installed
+from muster.runtime.containers.engine_boxes import ExecBox, RunBox, remove_leftovers
+
+__all__ = ["Box", "ContainerError", "Request", "enclose", "remove"]
+
+
+def enclose(request: Request) -> Box:
+    """Pick a runtime that this host has, and say how to start the task in it."""
+    container = request.container
+    wanted = [runtime for runtime in candidates(container) if runtime != "pyxis"]
+    if not wanted:
+        raise ContainerError("pyxis works only on Slurm; elsewhere use `runtime: enroot`")
+    clients = installed(wanted, request.env)
+    if not clients:
+        raise ContainerError(
+            f"{container.exec or container.image} needs {' or '.join(wanted)}, "
+            f"which is not on the PATH of {os.uname().nodename}"
+        )
+    if container.exec:
+        return ExecBox.prepare(request, engines.running(container.exec, clients))
+
+    others = [client for client in clients if client.name not in ENGINES]
+    if clients != others:
+        try:
+            engine = engines.for_image(request.image, [client for client in clients if client not in others])
+        except ContainerError:  # many nodes have a docker client, and no daemon that lets this user in
+            if not others:
+                raise
+        else:
+            return RunBox.prepare(request, engine, gpus.survey())
+    enclose_in = enroot.enclose if others[0].name == "enroot" else apptainer.enclose
+    return enclose_in(request, others[0], gpus.survey())
+
+
+def remove(container: Container, token: str, env: Mapping[str, str] | None = None) -> None:
+    """Do what the task's `Box.remove` would, when the process that held the box is gone."""
+    for client in installed(ENGINES, env or {}):
+        if container.runtime in ("auto", client.name):
+            remove_leftovers(client, container, token)

@@ -1,0 +1,77 @@
+"""Signals for a task's processes in a docker or podman container. `exec` forwards none by itself."""
+
+from __future__ import annotations
+
+import re
+import signal
+
+from muster.runtime.containers.client import Client
+from muster.runtime.keeper import processes
+from muster.runtime.keeper.processes import Process
+
+PATIENCE = 10.0  # for an engine's command while a task is being stopped
+
+# For each process whose environment has the line $1: its pid, parent, caught signals and command.
+_LIST = r"""
+for at in /proc/[0-9]*; do
+  tr '\0' '\n' <"$at/environ" | grep -qxF "$1" || continue
+  { echo "${at#/proc/}"; grep -E '^(PPid|SigCgt):' "$at/status"; tr -d "\n" <"$at/cmdline"; } | tr '\0\n' '  '
+  echo
+done 2>/dev/null
+"""
+_LISTED = re.compile(r"^(\d+) PPid:\s+(\d+)\s+SigCgt:\s+([0-9a-f]+)\s+(.+)$", re.MULTILINE)
+
+
+class _Inside(Process):
+    """A process as its container numbers it."""
+
+    def __init__(self, pid: str, parent: str, caught: str, command: str) -> None:
+        super().__init__(int(pid), int(parent), 0, "", command)
+        self._caught = int(caught, 16)
+
+    def traps(self, signum: int) -> bool:
+        return bool(self._caught >> (signum - 1) & 1)
+
+
+def visible(token: str) -> list[Process]:
+    """The task's processes, where they are the user's own and on this machine; else none."""
+    found = {process.pid: process for process in processes.marked(token)}
+    table = processes.snapshot() if found else []
+    while children := {p.pid: p for p in table if p.parent in found and p.pid not in found}:
+        found.update(children)  # those that cleared their environment
+    return list(found.values())
+
+
+def from_host(token: str, signum: int) -> bool:
+    """Signal the task's workers directly. False when none is in reach."""
+    workers = processes.workers(visible(token), signum)
+    for worker in workers:
+        # The kernel drops a signal that a container's first process does not catch. Any other would die.
+        deaf = _is_first(worker) and not worker.traps(signum)
+        processes.send([worker], signal.SIGKILL if deaf else signum)
+    return bool(workers)
+
+
+def from_inside(client: Client, container: str, token: str, signum: int) -> bool:
+    """Signal the task's workers, or kill all its processes, through `exec`. False when none is found."""
+    found = listed_inside(client, container, token)
+    chosen = found if signum == signal.SIGKILL else processes.workers(found, signum)
+    if chosen:
+        name, pids = signal.Signals(signum).name[3:], [str(process.pid) for process in chosen]
+        client.call("exec", container, "sh", "-c", 'kill -s "$@"', "sh", name, *pids, timeout=PATIENCE)
+    return bool(chosen)
+
+
+def listed_inside(client: Client, container: str, token: str) -> list[Process]:
+    listing = client.call(
+        "exec", container, "sh", "-c", _LIST, "sh", f"MUSTER_TASK={token}", timeout=PATIENCE
+    )
+    return [_Inside(*fields) for fields in _LISTED.findall(listing.stdout)]
+
+
+def _is_first(process: Process) -> bool:
+    try:
+        with open(f"/proc/{process.pid}/status", "rb") as status:
+            return re.search(rb"^NSpid:.*\d\t1$", status.read(), re.MULTILINE) is not None
+    except OSError:
+        return False
