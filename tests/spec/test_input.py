@@ -56,6 +56,8 @@ LAUGHS = "".join(f"x-{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n i
 CHAIN = "".join(f"x-{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(50))
 REFUSED = {
     "is empty": "# nothing\n",
+    "job.yaml:2: .*no-break space": CLEAN.replace("nodes: ", "nodes:\xa0"),
+    "Markdown code fence": f"```yaml\n{CLEAN}```\n",
     "not a job file": "- a\n",
     "job.yaml:1: this is not UTF-8": CLEAN.encode("cp1252"),
     "job.yaml:8: .*indented with a tab": CLEAN.replace("  B", "\tB"),

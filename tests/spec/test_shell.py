@@ -110,6 +110,21 @@ def test_what_cannot_arrive_is_refused_by_name(text, value, problem):
         plan_with(text, value)
 
 
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ('X=@; show "$X"', ["a exit"]),
+        ('Y=1 X="< @"; show "$X"', ["< a exit"]),
+        ("export X='@'; show \"$X\"", ["a exit"]),
+        ('X=(@); show "${X[1]}"', ["exit"]),
+        ("X=1; show x=@", ["x=a", "exit"]),
+    ],
+)
+def test_a_list_in_an_assignment_is_one_value(text, wanted):
+    job = {"params": {"x": ["a", "exit"]}, "setup": SHOW, "run": text.replace("@", "${{ x }}")}
+    assert shown(plan_of(job)) == wanted
+
+
 def test_numbers_work_in_arithmetic_and_braces():
     assert shown(plan_with("show $((@ * 2)) {1..@}", "2")) == ["4", "1", "2"]
 

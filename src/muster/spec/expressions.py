@@ -19,6 +19,7 @@ from muster.spec.values import as_text
 MAX_CHARACTERS = 2_000
 MAX_WORK = 1_000_000  # the sizes of all the values that one evaluation handles
 
+_SMALL = 1 << 64
 _SYNTAX = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.Call, ast.IfExp),
     *(ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, ast.And, ast.Or, *OPERATORS),
@@ -114,6 +115,9 @@ class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
 
     def _eval(self, node: ast.expr) -> Any:
         value = self.nodes[type(node)](node)
+        if type(value) is int and abs(value) < _SMALL:  # by far the commonest, and needs no check
+            self._work += 1
+            return value
         if isinstance(value, tuple):
             value = list(value)
         self._charge(value)

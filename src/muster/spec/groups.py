@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -84,7 +83,7 @@ class Groups:
     ) -> list[str]:
         try:
             words = shell.argv(command, setup, arguments)
-            if any(len(os.fsencode(word)) > _LONGEST_ARGUMENT for word in words):
+            if any(len(word.encode(errors="replace")) > _LONGEST_ARGUMENT for word in words):
                 raise Invalid("it is longer than the 128 KiB that Linux passes to a program; use `files`")
             return words
         except Invalid as problem:
@@ -131,7 +130,7 @@ class Groups:
                 owners[variable] = owner
 
     def _in_starting_order(self, services: Mapping[str, Group]) -> list[Group]:
-        sorter = graphlib.TopologicalSorter[str](dict.fromkeys(services, ()))
+        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(services, ()))
         for name, service in services.items():
             for earlier in service.after:
                 if earlier not in services:

@@ -91,6 +91,12 @@ class Scalar(Kind):
         self.read = read
         self.shapes = list(shapes) or [{"type": ["string", "number", "boolean"]}]
 
+    def bind_value(self, value: Any, place: Place) -> Any:
+        try:
+            return self.read(value)
+        except Invalid as problem:
+            raise place.error(problem) from None
+
     def _read(self, node: Node, key: str) -> Any:
         return self.read(_plain(node))
 

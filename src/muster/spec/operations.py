@@ -17,6 +17,8 @@ MAX_BITS = 1024
 
 _SHORTEST_SECRET = 8  # a shorter one turns up inside other values by chance
 _REQUIRED = object()
+_TEXTS = (str, SpelledTruth)
+_SCALARS = (str, int, float)
 
 
 class Environment:
@@ -109,10 +111,8 @@ def _contains(part: Any, whole: Any) -> bool:
 
 
 def _add(left: Any, right: Any) -> Any:
-    sides = (left, right)
-    if any(isinstance(side, str | SpelledTruth) for side in sides) and all(
-        isinstance(side, str | int | float) for side in sides
-    ):
+    either_is_text = isinstance(left, _TEXTS) or isinstance(right, _TEXTS)
+    if either_is_text and isinstance(left, _SCALARS) and isinstance(right, _SCALARS):
         return as_text(left) + as_text(right)
     return left + right
 

@@ -22,6 +22,11 @@ _MEANINGFUL_WHEN_BARE = re.compile(
     r",|\.\.|^[A-Za-z_]\w*\+?=|^%"
     r"|^(?:if|then|else|elif|fi|case|esac|for|select|while|until|do|done|in|function|time|coproc)$"
 )
+_IN_ASSIGNMENT = re.compile(
+    r"""(?:^|[;&|({]|(?<!\\)\n|\b(?:then|do|else))[ \t]*(?:(?:export|local|readonly|declare)[ \t]+)?
+        (?:\w+=[^\s"']*[ \t]+)* \w+\+?=[^\s("';&|]*(?:"[^"(]*|'[^']*)?\Z""",
+    re.VERBOSE,
+)
 _ENDS_COMPOUND = re.compile(r"(?:^|[;&\n])\s*(?:fi|done|esac|\})\Z")
 
 
@@ -32,6 +37,11 @@ class Script(NamedTuple):
     arguments_at: int | None  # where `"$@"` can be added; None if the last line takes no arguments
     mentions_arguments: bool
     unclosed: HereDocument | None
+
+
+class _Neighbours(NamedTuple):
+    assignment: bool  # the value is part of NAME=...
+    redirection: bool  # < or > follows, so bare digits would name a file descriptor
 
 
 Command = Script | list[str]
@@ -48,15 +58,17 @@ class ShellTemplate:
         code, rest = "".join(lexer.output[: lexer.code_end]), "".join(lexer.output[lexer.code_end :])
         self._code, self._rest = code.split(SLOT), rest.split(SLOT)
         self._skeleton = code + rest
-        self._following = [literal[:1] for literal in self._skeleton.split(SLOT)[1:]]
+        self._neighbours = [
+            _neighbours(self._skeleton, at.start()) for at in re.finditer(SLOT, self._skeleton)
+        ]
         self._takes_arguments = not (lexer.ends_in_subshell or _ENDS_COMPOUND.search(code[-200:]))
         self._mentions_arguments = lexer.mentions_arguments
 
     def render(self, names: Names) -> Script:
         values = []
-        for expression, slot, following in zip(self._expressions, self._slots, self._following, strict=True):
+        for expression, slot, around in zip(self._expressions, self._slots, self._neighbours, strict=True):
             try:
-                values.append(_quote(expression.evaluate(names), slot, following))
+                values.append(_quote(expression.evaluate(names), slot, around))
             except Invalid as problem:
                 raise expression.error(problem) from None
         in_code = len(self._code) - 1
@@ -98,17 +110,24 @@ def _interleave(literals: list[str], values: list[str]) -> str:
     return "".join(literal + value for literal, value in zip(literals, [*values, ""], strict=True))
 
 
+def _neighbours(text: str, at: int) -> _Neighbours:
+    assignment = _IN_ASSIGNMENT.search(text, max(0, at - 200), at) is not None
+    return _Neighbours(assignment, redirection=text.startswith(("<", ">"), at + 1))
+
+
 def _closings(here: HereDocument, text: str) -> int:
     # Inside $(...), bash also stops at a line that starts with the delimiter and holds a parenthesis.
     return len(re.findall(rf"(?m)^\t*{re.escape(here.delimiter)}(?:.*\).*)?$", text))
 
 
-def _quote(value: Any, slot: Slot, following: str) -> str:
+def _quote(value: Any, slot: Slot, around: _Neighbours) -> str:
     texts = [as_text(item) for item in (value if isinstance(value, list) else [value])]
+    if around.assignment:  # as with "$@"; a second word would be run as a command
+        texts = [" ".join(texts)]
     if slot.here and slot.here.strips_tabs and any("\n\t" in f"\n{text}" for text in texts):
         raise Invalid("<<- would remove the tab that starts a line of the value; use <<")
     if slot.context is Context.BARE:
-        return " ".join(_bare(text, following) for text in texts)
+        return " ".join(_bare(text, around) for text in texts)
     quote = {Context.SINGLE: "'", Context.DOUBLE: '"'}.get(slot.context, "")
     escaped = [_escape(text, slot.context) for text in texts]
     if slot.alone:
@@ -116,9 +135,8 @@ def _quote(value: Any, slot: Slot, following: str) -> str:
     return ("' $'" if slot.context is Context.ANSI else f"{quote} {quote}").join(escaped)
 
 
-def _bare(text: str, following: str) -> str:
-    # Before < or >, digits would name a file descriptor.
-    if _INERT.fullmatch(text) and not _MEANINGFUL_WHEN_BARE.search(text) and following not in ("<", ">"):
+def _bare(text: str, around: _Neighbours) -> str:
+    if _INERT.fullmatch(text) and not _MEANINGFUL_WHEN_BARE.search(text) and not around.redirection:
         return text
     return f"'{_escape(text, Context.SINGLE)}'"
 

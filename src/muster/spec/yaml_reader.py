@@ -55,6 +55,11 @@ def _explain(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     problem = f"not valid YAML: {error.problem}"
     if "${{" in line and ("flow" in str(error.context) or _UNQUOTED_EXPRESSION.search(line)):
         return number, 'inside {} or [] an expression needs quotes, as in ["${{ x }}"]'
+    if line.startswith("```"):
+        return number, "this is a Markdown code fence, not YAML; remove it"
+    for at in range(max(0, number - 1), number + 1):
+        if ":\xa0" in lines[at] or "-\xa0" in lines[at]:
+            return at, "the line holds a no-break space where YAML needs a plain one"
     if "mapping values are not allowed" in problem:
         return number, f"{problem}; check the indentation, and put text that holds ': ' in quotes"
     if "alias" in str(error.context):
