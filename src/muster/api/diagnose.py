@@ -18,6 +18,7 @@ from muster.record.outcome import RunRecord
 
 STDIN = "-"
 _SLURM_WORDS_BYTES = 1 << 20  # Slurm has the last word in a log
+_NOT_STOPPED = ("COMPLETED", "FAILED", "RUNNING")  # so any such words are from before a requeue
 
 
 @dataclass
@@ -113,7 +114,7 @@ def _of_job(reader: LogReader, job_id: str, on: str | None) -> Diagnosis:
     blank = Diagnosis(first_log, id=job_id, state=state)
 
     slurm_words = "\n".join(tail(log, _SLURM_WORDS_BYTES).decode(errors="replace") for log in logs)
-    if said := scheduler_cause(state, "" if state in ("COMPLETED", "RUNNING") else slurm_words):
+    if said := scheduler_cause(state, "" if state in _NOT_STOPPED else slurm_words):
         cause, host, evidence = said
         if found is None or not _stands_against(cause, found):
             return replace(blank, cause=cause, host=host, evidence=evidence, advice=advice(cause))

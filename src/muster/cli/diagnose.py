@@ -28,7 +28,7 @@ def diagnose(sources: tuple[str, ...], jobs: tuple[str, ...], on: str | None, as
     if on and not jobs:
         raise click.UsageError("--on goes with --job; a run knows its own cluster")
     if not (sources or jobs):
-        if sys.stdin.isatty() or not sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        if sys.stdin.isatty() or not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
             raise click.UsageError("name a log or a run, give --job ID, or pipe a log in")
         sources = (api.STDIN,)
     found = api.diagnose(sources, jobs, on)

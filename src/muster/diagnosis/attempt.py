@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,8 +12,9 @@ from muster.diagnosis.clue import excerpt
 from muster.diagnosis.ranking import is_echo
 from muster.diagnosis.remedies import advice
 from muster.diagnosis.scheduler import scheduler_cause
+from muster.diagnosis.shapes import shape
 from muster.diagnosis.signature import Weight
-from muster.diagnosis.text import split_blocks, tail
+from muster.diagnosis.text import split_blocks, tail, uncoloured
 from muster.record.layout import AttemptFolder
 from muster.record.outcome import TaskEnd, Verdict
 
@@ -66,21 +68,14 @@ def _from_logs(
     from muster.diagnosis.log import LogReader  # compiles patterns, which a run that succeeds never needs
 
     reader = LogReader(signatures)
-    end, found = first, _read_task(reader, attempt, first, _FIRST_LOG_BYTES)
+    end, found = first, _read_task(reader, attempt, first, tail(attempt.log(first.name), _FIRST_LOG_BYTES))
     if _may_be_echo(first, found):
-        peers = sorted(
-            (peer for peer in ends if peer is not first), key=lambda peer: peer.stopped is not None
+        end, found = _root_among(reader, attempt, [peer for peer in ends if peer is not first]) or (
+            end,
+            found,
         )
-        size = max(_LEAST_PEER_BYTES, min(_SMALL_FILE_BYTES, _ALL_PEERS_BYTES // len(ends)))
-        for peer in peers:
-            if peer.fault and peer.stopped is None:
-                return _blame(peer, peer.fault, peer.message, None)
-            if not peer.exit_code and peer.stopped is None:
-                continue
-            theirs = _read_task(reader, attempt, peer, size)
-            if _is_root(peer, theirs):
-                end, found = peer, theirs
-                break
+    if end.fault and end.stopped is None:
+        return _blame(end, end.fault, end.message, None)
 
     cause, weight = statuses.meaning(end.exit_code)
     if found is None or (_is_weaker(found, weight) and end.stopped is None):
@@ -102,15 +97,35 @@ def _from_logs(
     return verdict
 
 
+def _root_among(
+    reader: LogReader, attempt: AttemptFolder, peers: Sequence[TaskEnd]
+) -> tuple[TaskEnd, Finding | None] | None:
+    size = max(_LEAST_PEER_BYTES, min(_SMALL_FILE_BYTES, _ALL_PEERS_BYTES // (len(peers) or 1)))
+    seen = set()
+    for peer in sorted(peers, key=lambda peer: peer.stopped is not None):
+        if peer.stopped is None and peer.fault:
+            return peer, None
+        if peer.stopped is None and not peer.exit_code:
+            continue
+        log = tail(attempt.log(peer.name), size)
+        likeness = (_likeness(log, size), peer.exit_code, peer.stopped)
+        if likeness not in seen:  # thousands of peers say the same few things
+            seen.add(likeness)
+            found = _read_task(reader, attempt, peer, log)
+            if _is_root(peer, found):
+                return peer, found
+    return None
+
+
 def _is_weaker(found: Finding, exit_weight: Weight) -> bool:
-    """A server's word that its worker died says more than the server's own plain exit."""
-    if found.clue.weight is Weight.NOTICE and found.cause == "crash":
+    if found.clue.weight is Weight.NOTICE and found.cause == "crash":  # a server has lost its worker
+        return exit_weight > Weight.SYMPTOM
+    if found.cause == "environment" and not found.clue.exception:  # a missing command sends no signal
         return exit_weight > Weight.SYMPTOM
     return found.clue.weight < exit_weight
 
 
-def _read_task(reader: LogReader, attempt: AttemptFolder, end: TaskEnd, size: int) -> Finding | None:
-    log = tail(attempt.log(end.name), size)
+def _read_task(reader: LogReader, attempt: AttemptFolder, end: TaskEnd, log: bytes) -> Finding | None:
     found = reader.diagnose(split_blocks(log), died=end.stopped is None)
     if (found is None or found.clue.weight <= Weight.HINT) and (error := _recorded_error(attempt, end)):
         recorded = reader.diagnose(split_blocks(error.encode(errors="replace")), died=True)
@@ -118,6 +133,12 @@ def _read_task(reader: LogReader, attempt: AttemptFolder, end: TaskEnd, size: in
             recorded.culprit, recorded.launcher = found.culprit, found.launcher
         return recorded or found
     return found
+
+
+def _likeness(log: bytes, size: int) -> int:
+    """The same for logs that differ only in numbers, other than their workers' exit statuses."""
+    whole_lines = shape(log).split(b"\n")[len(log) == size :]
+    return hash(frozenset((*whole_lines, *re.findall(rb"exitcode: (-?\d+)", log))))
 
 
 def _may_be_echo(end: TaskEnd, found: Finding | None) -> bool:
@@ -131,11 +152,15 @@ def _may_be_echo(end: TaskEnd, found: Finding | None) -> bool:
 
 def _is_root(peer: TaskEnd, found: Finding | None) -> bool:
     if found and found.clue.weight >= Weight.ERROR:
+        if found.cause == "environment":  # one that was still running had got past a mere message
+            return peer.stopped is None or found.clue.exception is not None
         return found.cause not in ("network", "rendezvous") or found.clue.weight > Weight.ERROR
     if found and found.clue.status:  # its launcher saw a worker die, of something other than being stopped
         return found.cause != "cancelled" and (peer.stopped is None or "local" in found.clue.facts)
-    by_signal = statuses.meaning(peer.exit_code)[1] > Weight.SYMPTOM
-    return peer.stopped is None and (found is None or by_signal)
+    weight = statuses.meaning(peer.exit_code)[1]
+    if peer.stopped is not None:  # it may have been writing its core file
+        return found is None and weight is Weight.ERROR
+    return found is None or weight > Weight.SYMPTOM
 
 
 def _blame(end: TaskEnd, cause: str, evidence: str | None, found: Finding | None) -> Verdict:
@@ -164,7 +189,7 @@ def _rank(end: TaskEnd, found: Finding | None) -> int | None:
 
 def _follow_accusation(verdict: Verdict, found: Finding, ends: Sequence[TaskEnd]) -> None:
     """Some messages name a rank or a host other than their own."""
-    if found.cause == "node_failure":
+    if found.cause == "node_failure" and ("host" in found.clue.facts or found.clue.weight is not Weight.SITE):
         verdict.rank, verdict.host = None, found.culprit.host
     elif found.cause == "collective_timeout" and "rank" in found.clue.facts:
         rank = verdict.rank = found.clue.origin.rank or 0
@@ -176,7 +201,7 @@ def _follow_accusation(verdict: Verdict, found: Finding, ends: Sequence[TaskEnd]
 def _last_words(attempt: AttemptFolder, end: TaskEnd) -> str:
     """Evidence for a failure that no signature knows: the status, and the last line that was printed."""
     ending = f"{end.name} {statuses.describe(end.exit_code)}"
-    lines = tail(attempt.log(end.name), 4096).decode(errors="replace").strip().splitlines()
+    lines = uncoloured(tail(attempt.log(end.name), 4096)).decode(errors="replace").strip().splitlines()
     return f"{ending} after: {lines[-1].strip()}" if lines else ending
 
 

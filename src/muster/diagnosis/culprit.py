@@ -17,14 +17,16 @@ _LAUNCHER_WORDS = ("elastic", "sigkill_handler", "[default", "Setting OMP_NUM_TH
 def identify(root: Clue, failures: Sequence[Clue], places: Sequence[Clue]) -> Origin:
     if root.meaning in _NOBODY:
         return Origin()
-    if root.meaning == "node_failure":  # a dead host prints nothing, so only a line that names it counts
+    if root.meaning == "node_failure" and root.weight is not Weight.SITE:
+        # A dead host prints nothing, so only a line that names it counts.
         named = (clue.facts.get("host") for clue in (root, *failures) if clue.meaning == root.meaning)
         return Origin(host=next(filter(None, named), None))
 
     root = _first_witness(root, failures)
     who = replace(root.origin)
     echoes = {clue.origin.rank for clue in failures if _is_complaint(clue) and clue.meaning != root.meaning}
-    summaries = [worker for line, worker in _root_causes(places) if line >= root.line]
+    workers = dict(_root_causes(places))
+    summaries = [worker for line, worker in workers.items() if line >= root.line]
     summaries.sort(key=lambda worker: worker.rank in echoes)
     processes = [clue.origin for clue in places if clue.origin.pid and "rank" in clue.facts]
     exits = _exits_after(root, failures)
@@ -40,7 +42,7 @@ def identify(root: Clue, failures: Sequence[Clue], places: Sequence[Clue]) -> Or
     if who.rank is None:
         _complete(who, summaries)
     elif who.host is None:
-        _complete(who, [other for other in (*summaries, *processes) if other.rank == who.rank])
+        _complete(who, [other for other in (*workers.values(), *processes) if other.rank == who.rank])
     if who.task is None or who.host is None:
         tasks = [Origin(task=other.task, host=other.host) for other in exits if other.task is not None]
         if who.rank is None or who.task is not None:
@@ -129,7 +131,7 @@ def _same_message(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
             for clue in same_cause
             if root.meaning != "user_error" or clue.exception == root.exception
         ]
-    # NCCL warns first, and PyTorch then raises an error that may say less; or puts NCCL's words below its own.
+    # PyTorch's error follows NCCL's warning, or quotes it a few lines down.
     near = [clue for clue in ranked if abs(clue.line - root.line) <= _MESSAGE_LINES and "NCCL" in clue.text]
     if root.origin.local is not None and "NCCL" in root.text:
         near = [clue for clue in near if (clue.origin.rank or 0) % 4 == root.origin.local % 4]

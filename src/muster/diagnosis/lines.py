@@ -14,7 +14,7 @@ _HEAD_CHARS = 400  # how far before a match its context is sought
 _ORIGIN = {
     "rank": re.compile(
         r"\[rank(\d+)\]|\[\d+,(\d+)\]<std|\[(?:global_)?rank[ :=_]+(\d+)\]|\bRank (\d+)[\]:]|\bRANK[ =](\d+)"
-        r"|(?:Worker|Process) (?:rank=|(?=\d+ ))(\d+)|[ _\[]TP(\d+)[\] _]|\b(?:on|from|global) rank (\d+)"
+        r"|Worker rank=(\d+)|[ _\[]TP(\d+)[\] _]|\b(?:on|from|global) rank (\d+)"
         r"|(?:^|Error: )[Rr]ank[ =]?(\d+)\b"
     ),
     "local": re.compile(r"\[(?:default|trainer)(\d+)\]:|^\[(\d+)\]:|:\d+:\d+ \[(\d+)\] "),
@@ -36,15 +36,16 @@ _QUIET_LEVEL = re.compile(
 _LOUD_LEVEL = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b")
 _HANDLED = re.compile(
     r"\b(?:retrying|will retry|retry \d|trying again|ignor(?:e|ed|ing)\b|fall(?:ing|s)? ?back|continuing"
-    r"|skipp(?:ing|ed)\b(?! iterations)|recovered|non-?fatal|harmless|optional|will (?:not )?be (?:used|disabled)"
-    r"|reducing|halving|using \S+ instead|as expected)",
+    r"|skipp(?:ing|ed)\b(?! iterations)|recovered|non-?fatal|harmless|optional"
+    r"|will (?:not )?be (?:used|disabled)|reducing|halving|using \S+ instead|as expected)",
     re.IGNORECASE,
 )
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
 # Before a match, these make it a quotation: a command, code, advice, a setting, or a model's input or output.
 _QUOTATION = re.compile(
     r"^(?:\s*\d+: )?(?:\++ |\s*#|\$ )|File \".*\", line \d|\b(?:e?grep|echo) +[-'\"]"
-    r"|(?:^|[\]:] |│)\s*(?:raise|except|assert|if|elif|def|class|return|import|from) [\w(]"
+    r"|(?:^|[\]:] |│)\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
+    r"|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
     r"|content|text|generated|generation|prediction|sample|user|assistant|input|output|query|title|description"
@@ -60,7 +61,8 @@ _SUPPOSITION = re.compile(
     re.IGNORECASE,
 )
 _SETTING = re.compile(
-    r"\w*['\"]?\s*(?:[:=]|\.{3,})\s*(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)", re.IGNORECASE
+    r"\w*(?: \w+)?['\"]?\s*(?:[:=]|\.{3,})\s*(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)",
+    re.IGNORECASE,
 )
 # Schedulers and watchdogs announce these calmly, at any level.
 _ANNOUNCED = frozenset({"cancelled", "hang", "time_limit"})

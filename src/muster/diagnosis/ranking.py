@@ -16,7 +16,9 @@ _ADJACENT_LINES = 4
 _LAST_WORDS_LINES = 12  # a message that is no exception shows a failure only if the log ends with it
 _OFTEN_CAUGHT = frozenset({"environment", "network", "rendezvous"})
 _SELDOM_CAUGHT = frozenset({"gpu_oom", "host_oom", "cuda_error", "gpu_fault"})
-_STALLING = frozenset({"network", "disk", "collective_timeout"})  # these explain a rank's own timeout
+_STALLING = frozenset(
+    {"network", "disk", "gpu_oom", "collective_timeout"}
+)  # these explain a rank's own timeout
 _STOPS = frozenset({"time_limit", "preempted", "node_failure", "cancelled"})
 _SURVIVABLE = frozenset(
     {"environment", "disk", "network", "rendezvous", "numerics", "gpu_oom", "shared_memory"}
@@ -102,13 +104,15 @@ def _without_aftermath(clues: Sequence[Clue]) -> list[Clue]:
     """Drop what a process suffers because it was being stopped, or had lost a peer."""
     kept: list[Clue] = []
     stop: Clue | None = None
-    exited = killed = signalled = False
+    exited = killed = signalled = lost = False
     timed_out: set[int | None] = set()
     for clue in clues:
         if clue.meaning == "cancelled" and exited:  # the launcher is clearing up after a failure
             clue = replace(clue, weight=Weight.SYMPTOM)
         if clue.meaning == "network" and killed:
             clue = replace(clue, weight=Weight.SYMPTOM)
+        if lost and _is_wrapper(clue):
+            continue
         if not _is_report(clue):
             gave_up = clue.origin.rank in timed_out and (clue.origin.rank is not None or not clue.exception)
             if (stop and _comes_of(stop, clue)) or (signalled and clue.status == SIGKILLED):
@@ -124,6 +128,7 @@ def _without_aftermath(clues: Sequence[Clue]) -> list[Clue]:
         ):
             stop = clue
         signalled = signalled or clue.meaning == "cancelled"
+        lost = lost or clue.weight is Weight.WAIT or (clue.fatal and clue.meaning == "crash")
         killed = killed or clue.status == SIGKILLED
         exited = exited or (clue.status is not None and clue.meaning != "cancelled")
         if clue.meaning == "collective_timeout" and clue.weight is Weight.WAIT:
@@ -136,6 +141,14 @@ def _is_report(clue: Clue) -> bool:
     if clue.meaning in _STOPS or clue.weight >= Weight.HARDWARE:
         return True
     return clue.meaning == "host_oom" and clue.weight is Weight.ROOT and clue.fatal
+
+
+def _is_wrapper(clue: Clue) -> bool:
+    """A driver's or a handler's own words for a failure that it was told of."""
+    if clue.meaning != "user_error" or clue.weight is not Weight.ERROR or clue.exception is None:
+        return False
+    worker = (clue.origin.rank, clue.origin.local, clue.origin.task) != (None, None, None)
+    return clue.chained or not (worker or clue.exception in _PLAIN_BUGS)
 
 
 def _comes_of(stop: Clue, clue: Clue) -> bool:

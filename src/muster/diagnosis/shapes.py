@@ -15,6 +15,11 @@ def shape(text: bytes) -> bytes:
     return text.translate(_LOWER, _VARYING)
 
 
+def uncoloured_shape(coloured: bytes) -> bytes:
+    """Far cheaper than taking the colours out of the whole log."""
+    return re.sub(rb"\x1b\[[;?]*[hjklm]?", b"", coloured) if b"\x1b" in coloured else coloured
+
+
 def anchors(pattern: str) -> set[bytes]:
     """Shapes of which every match of the regular expression contains at least one."""
     return {anchor for branch in _branches(re.findall(_TOKEN, pattern)) for anchor in _anchors(branch)}

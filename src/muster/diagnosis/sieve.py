@@ -9,18 +9,20 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from muster.diagnosis.shapes import anchors, shape
+from muster.diagnosis.shapes import anchors, shape, uncoloured_shape
 from muster.diagnosis.signature import Signature
 from muster.diagnosis.signatures import TABLE
-from muster.diagnosis.text import CONTINUED
+from muster.diagnosis.text import CONTINUED, uncoloured
 
 # These bound the time on logs that are not repetitive, or that repeat an error for gigabytes.
 _FULLY_READ_CHUNKS = 3  # at the end of the log, where no limit applies
 _FIRST_ALLOWANCE = 2_000_000  # bytes of new shapes to search for all signatures
 _ALLOWANCE_PER_CHUNK = 500
-_ALARMS = (b"error", b"fail", b"fault", b"kill", b"time", b"xid ")  # the only words sought beyond that
+_ALARMS = (b"error", b"fail", b"fault", b"killed")  # the only words that are sought beyond that
+_SKIMMED_CHUNKS = 64  # before the next look at whether the log has become repetitive again
 _REPEATS = 1000  # after so many lines that suggest the same signatures, only each chunk's last is read
 _REMEMBERED_SHAPES = 100_000
+_NOT_LINE_ENDS = bytes(range(256)).translate(None, b"\n" + CONTINUED)
 
 _Rows = tuple[int, ...]  # indices into TABLE
 _EXCEPTION = -1  # in place of a row: the line may name an exception, whether or not TABLE knows it
@@ -45,45 +47,53 @@ class Sieve:
     def lines(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, str, list[Signature]]]:
         """Each line that may matter: its number, its text, and the signatures that might match it."""
         repeats: Counter[_Rows] = Counter()
-        allowance, lines_before = _FIRST_ALLOWANCE, 0
-        for chunk, near_end in _with_end_in_sight(chunks):
-            shapes = shape(chunk).split(b"\n")
-            last_at = dict(zip(shapes, range(len(shapes))))
-            allowance += _ALLOWANCE_PER_CHUNK
-            allowance -= self._learn(chunk, last_at, None if near_end else allowance)
+        lines_before = 0
+        for chunk, shapes, last_at, near_end in self._shaped(chunks):
             wanted = self._pick(shapes, last_at, None if near_end else repeats) | self._site_lines(chunk)
             if near_end:
                 wanted.add(len(shapes) - 1)  # tells how long the log went on after its last clue
-            if wanted:
-                texts = chunk.rsplit(b"\n", len(shapes) - min(wanted))
-                counted, continued = 0, 0
-                for at in sorted(wanted):
-                    if CONTINUED in chunk:
-                        continued += b"".join(shapes[counted : at + 1]).count(CONTINUED)
-                        counted = at + 1
-                    text = texts[at - len(shapes)].decode(errors="replace").strip("\r\0")
-                    rows = [TABLE[row] for row in self._known.get(shapes[at], ()) if row != _EXCEPTION]
-                    yield lines_before + at + 1 - continued, text, [*self._site, *rows]
-            lines_before += len(shapes) - (chunk.count(CONTINUED) if CONTINUED in chunk else 0)
+            has_continued = CONTINUED in chunk
+            texts = chunk.rsplit(b"\n", len(shapes) - min(wanted)) if wanted else []
+            counted = continued = 0
+            for at in sorted(wanted):
+                if has_continued:
+                    continued += b"".join(shapes[counted : at + 1]).count(CONTINUED)
+                    counted = at + 1
+                text = uncoloured(texts[at - len(shapes)]).decode(errors="replace").strip("\r\0")
+                rows = [TABLE[row] for row in self._known.get(shapes[at], ()) if row != _EXCEPTION]
+                yield lines_before + at + 1 - continued, text, [*self._site, *rows]
+            lines_before += len(shapes) - (chunk.count(CONTINUED) if has_continued else 0)
 
-    def _learn(self, chunk: bytes, shapes: Iterable[bytes], allowance: int | None) -> int:
-        """Work out which rows each new shape suggests. Returns how many bytes that took."""
-        if len(self._known) > _REMEMBERED_SHAPES:
-            self._known.clear()
-        new = set(shapes).difference(self._known)
-        if allowance is not None and sum(map(len, new)) > allowance:
-            lower = chunk.lower()
-            alarming = {shape(line) for word in _ALARMS for line in _lines_with(word, lower)}
-            new = set(_within(alarming & new, allowance))
-        if not new:
+    def _shaped(self, chunks: Iterable[bytes]) -> Iterator[tuple[bytes, list[bytes], dict[bytes, int], bool]]:
+        """Each chunk with its lines' shapes, now known, and the last place of each."""
+        allowance, to_skim = _FIRST_ALLOWANCE, 0
+        for chunk, near_end in _with_end_in_sight(chunks):
+            if len(self._known) > _REMEMBERED_SHAPES:
+                self._known.clear()
+            allowance += _ALLOWANCE_PER_CHUNK
+            for skim in (to_skim > 0 and not near_end, True):
+                shapes = shape(_skimmed(chunk) if skim else chunk).split(b"\n")
+                last_at = dict(zip(shapes, range(len(shapes))))
+                new = [line for line in last_at if line not in self._known]
+                if near_end or skim or sum(map(len, new)) <= allowance:
+                    break
+                to_skim = _SKIMMED_CHUNKS
+            to_skim -= 1
+            allowance -= self._learn(new if near_end else _within(new, allowance))
+            yield chunk, shapes, last_at, near_end
+
+    def _learn(self, shapes: list[bytes]) -> int:
+        """Work out which rows each shape suggests. Returns how many bytes that took."""
+        if not shapes:
             return 0
-        text = b"\n".join(new)
+        plain = {line: uncoloured_shape(line) for line in shapes}
+        text = b"\n".join(plain.values())
         rows: dict[bytes, set[int]] = {}
         for anchor, numbers in _rows_by_anchor().items():
             if anchor in text:
-                for line in _lines_with(anchor, text):
-                    rows.setdefault(line, set()).update(numbers)
-        self._known.update((line, tuple(sorted(rows.get(line, ())))) for line in new)
+                for start, end in _lines_with(anchor, text):
+                    rows.setdefault(text[start:end], set()).update(numbers)
+        self._known.update((line, tuple(sorted(rows.get(plain[line], ())))) for line in shapes)
         return len(text)
 
     def _pick(
@@ -102,7 +112,7 @@ class Sieve:
     def _site_lines(self, chunk: bytes) -> set[int]:
         """A site's patterns need have no literal text, so they are tried on everything."""
         wanted = set()
-        text = chunk.decode(errors="replace").replace("\r", "") if self._site else ""
+        text = uncoloured(chunk).decode(errors="replace").replace("\r", "") if self._site else ""
         for signature in self._site:
             at = offset = 0
             for _, match in zip(range(_REPEATS), signature.regex.finditer(text)):
@@ -122,15 +132,31 @@ def _with_end_in_sight(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
         yield chunk, True
 
 
-def _lines_with(word: bytes, text: bytes) -> Iterator[bytes]:
+def _lines_with(word: bytes, text: bytes) -> Iterator[tuple[int, int]]:
     end = 0
     while (at := text.find(word, end)) >= 0:
         end = text.find(b"\n", at) + 1 or len(text) + 1
-        yield text[text.rfind(b"\n", 0, at) + 1 : end - 1]
+        yield text.rfind(b"\n", 0, at) + 1, end - 1
 
 
-def _within(lines: Iterable[bytes], allowance: int) -> Iterator[bytes]:
-    for line in sorted(lines):
+def _skimmed(chunk: bytes) -> bytes:
+    """The same number of lines, but emptied unless they hold an alarming word."""
+    lower = chunk.lower()
+    spans = sorted({span for word in _ALARMS for span in _lines_with(word, lower)})
+    parts, done = [], 0
+    for start, end in (*spans, (len(chunk), len(chunk))):
+        gap = chunk[done:start]
+        parts.append(gap.translate(None, _NOT_LINE_ENDS) if CONTINUED in gap else b"\n" * gap.count(b"\n"))
+        parts.append(chunk[start:end])
+        done = end
+    return b"".join(parts)
+
+
+def _within(shapes: list[bytes], allowance: int) -> list[bytes]:
+    """As many as fit; first those that name an error."""
+    chosen = []
+    for line in sorted(shapes, key=lambda line: b"rror:" not in line):
         if len(line) < allowance:
             allowance -= len(line) + 1
-            yield line
+            chosen.append(line)
+    return chosen

@@ -37,6 +37,7 @@ class Mark(Enum):
     IN_SHARED_MEMORY = "a stack frame that allocates shared memory"
     IN_RENDEZVOUS = "a stack frame that looks for the other ranks"
     IN_NAN_CHECK = "a stack frame that checks for NaN"
+    SPEAKER = "the next exception is that of the process named"
     PLACE = "says where a rank runs"
 
 

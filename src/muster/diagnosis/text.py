@@ -42,13 +42,15 @@ def split_blocks(data: bytes) -> Iterator[bytes]:
 
 
 def chunks(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Text without colours, cut at line ends. What a progress bar overwrote is on lines of its own."""
+    """Text cut at line ends. What a progress bar overwrote is on lines of its own."""
     for chunk in _whole_lines(blocks):
-        if b"\x1b" in chunk:
-            chunk = re.sub(rb"\x1b\[[0-9;?]*[A-Za-z]", b"", chunk)
         if b"\r" in chunk:
             chunk = chunk[:1] + chunk[1:].replace(b"\r\n", b"\n").replace(b"\r", b"\n" + CONTINUED)
         yield chunk
+
+
+def uncoloured(text: bytes) -> bytes:
+    return re.sub(rb"\x1b\[[0-9;?]*[A-Za-z]", b"", text) if b"\x1b" in text else text
 
 
 def _unzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -113,7 +115,7 @@ def line_of(evidence: str, path: str) -> int | None:
     """The number of the first line of a log that holds `evidence`."""
     wanted, lines_before = evidence.encode(errors="replace"), 0
     with open(path, "rb") as file:
-        for chunk in chunks(iter(lambda: file.read(CHUNK_BYTES), b"")):
+        for chunk in map(uncoloured, chunks(iter(lambda: file.read(CHUNK_BYTES), b""))):
             at = chunk.find(wanted)
             before = chunk[: at + 1] if at >= 0 else chunk
             lines_before += before.count(b"\n") + 1 - before.count(CONTINUED)

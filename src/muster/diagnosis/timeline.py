@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from muster.diagnosis.clue import Clue
@@ -11,13 +12,13 @@ _NEARBY_LINES = 6  # how closely word of a recovery follows its error
 _FRAME_LINES = 12  # how closely an exception follows its innermost frames
 _TRACEBACK_LINES = 200
 _FAR_LINES = 1000  # a step this long after the last stands for many: the sieve thins out repeats
-_KEPT = 5000  # clues from each end of a flood
+_KEPT = 2000  # clues from each end of a flood; of its middle, only the heaviest
 
-# Where an exception was raised can say more than its text: the cause that it would have, and the real one.
+# Where an exception was raised can say more than its text: the text, and what it then means.
 _FRAMES = {
-    Mark.IN_SHARED_MEMORY: ("disk", "shared_memory", Weight.ROOT),
-    Mark.IN_RENDEZVOUS: ("network", "rendezvous", Weight.SYMPTOM),
-    Mark.IN_NAN_CHECK: ("user_error", "numerics", Weight.ROOT),
+    Mark.IN_SHARED_MEMORY: (r"No space left|Errno 28", "shared_memory", Weight.ROOT),
+    Mark.IN_RENDEZVOUS: (r"(?i)connection|time.?out|broken pipe|route|0 bytes", "rendezvous", Weight.SYMPTOM),
+    Mark.IN_NAN_CHECK: (r"AssertionError", "numerics", Weight.ROOT),
 }
 
 
@@ -29,8 +30,9 @@ class Timeline:
         self.last_line = 0
         self._steps = 0
         self._last_step_line = 0
-        self._restarted_at: int | None = None  # how many failures came before the latest restart
+        self._restarted_at: int | None = None  # the line of the latest restart
         self._announced = False  # that restart was said in so many words
+        self._died = self._had_died = False  # a process has died: by now, and before that restart
         self._prefaces: dict[Mark, Clue] = {}  # marks that bear on the next exception
 
     def add(self, line: int, clue: Clue | None) -> None:
@@ -43,7 +45,8 @@ class Timeline:
             self._failure(clue)
         for kept in (self.failures, self.places):
             if len(kept) > 3 * _KEPT:
-                del kept[_KEPT:-_KEPT]
+                heaviest = sorted(kept[_KEPT:-_KEPT], key=lambda old: -old.weight)[: _KEPT // 10]
+                kept[_KEPT:-_KEPT] = sorted(heaviest, key=lambda old: old.line)
 
     def close(self) -> None:
         traceback = self._prefaces.get(Mark.TRACEBACK)
@@ -62,10 +65,11 @@ class Timeline:
             _apply(prefaces, clue)
         # An attempt that fails anew replaces the last, unless it fails only for want of a dead peer.
         anew = clue.weight >= Weight.ERROR and clue.meaning not in ("rendezvous", "network")
-        if anew and self._announced and any(old.fatal for old in self.failures[: self._restarted_at]):
+        if anew and self._announced and self._had_died:
             self._forget_last_attempt()
         clue.age = -self._steps
         self.failures.append(clue)
+        self._died = self._died or clue.fatal
 
     def _take_prefaces(self, clue: Clue) -> dict[Mark, Clue]:
         own = {
@@ -87,8 +91,9 @@ class Timeline:
         elif mark in (Mark.RESTART, Mark.START):
             self.places.append(clue)
             if self.failures:
-                self._restarted_at = len(self.failures)
+                self._restarted_at = clue.line
                 self._announced = self._announced or mark is Mark.RESTART
+                self._had_died = self._died
         elif mark is Mark.PLACE:
             self.places.append(clue)
             if "local" in clue.facts:
@@ -105,8 +110,8 @@ class Timeline:
             self._forget_last_attempt()
         elif self._restarted_at is not None:
             # Either a new attempt, or another host's log joined on: what follows will tell.
-            for old in self.failures[: self._restarted_at]:
-                old.superseded = True
+            for old in self.failures:
+                old.superseded = old.line < self._restarted_at
             self._restarted_at = None
 
     def _finish(self) -> None:
@@ -126,19 +131,22 @@ class Timeline:
                 break
             line = self.failures.pop().line
         if self.failures and self.failures[-1].fatal and "retry" in recovery.text.lower():
-            self._restarted_at = len(self.failures)
+            self._restarted_at = recovery.line
 
     def _forget_last_attempt(self) -> None:
-        del self.failures[: self._restarted_at]
+        self.failures = [clue for clue in self.failures if clue.line > (self._restarted_at or 0)]
         self._restarted_at, self._announced = None, False
+        self._died = any(clue.fatal for clue in self.failures)
 
 
 def _apply(prefaces: dict[Mark, Clue], exception: Clue) -> None:
     exception.chained = Mark.CHAIN in prefaces
-    for mark, (seeming, cause, weight) in _FRAMES.items():
+    for mark, (pattern, cause, weight) in _FRAMES.items():
         inside = mark in prefaces and exception.line - prefaces[mark].line <= _FRAME_LINES
-        if inside and exception.meaning == seeming:
+        if inside and exception.weight is not Weight.SITE and re.search(pattern, exception.text):
             exception.meaning, exception.weight = cause, max(weight, exception.weight)
+    if Mark.SPEAKER in prefaces:
+        exception.origin.local = prefaces[Mark.SPEAKER].origin.local
     if exception.indented and exception.origin.rank is None and Mark.PLACE in prefaces:
         worker = prefaces[Mark.PLACE].origin
         exception.origin.rank, exception.origin.local = worker.rank, worker.local

@@ -6,9 +6,13 @@ from muster.diagnosis.signature import Weight, rows
 ROWS = (
     *rows("preempted", Weight.RECLAIMED, r"""
         \*\*\* (JOB|STEP) .*DUE TO PREEMPTION
-        (State\W+|\| ?|\d\s+)(?-i:PREEMPTED)\b|PREEMPTED by \d
-        \b(job|pod|instance|node|VM|worker|cluster|task|trial|TPU|run|slice)s?\b[^.]{0,80}\bpreempted\b(?! (by Pre|req|seq|node,|count))(?<![,(] preempted)
-        Preempted (by (?!PreemptionMode)|to accommodate|in order)|PreemptionByScheduler|TERM_PREEMPT
+        (State\W+|\| ?|\d |\w  +)(?-i:PREEMPTED)\b|PREEMPTED by \d
+        \b(job|pod|instance|node|VM)s? (\S+ ){0,2}(is|was|were|been|being|got) preempted
+        \b(worker|cluster|task|trial|TPU)s? (\S+ ){0,2}(is|was|were|been|being|got) preempted
+        \b(job|pod|instance|node|VM|worker|cluster|task|trial|TPU)( \S*\d\S*)? (will be )?preempted\b
+        \b(status|state)\W{1,4}preempted\b
+        Preempted (by (?!PreemptionMode)|to accommodate|in order|to make room)
+        PreemptionByScheduler|TERM_PREEMPT
         (Reason\W+|Normal +|Warning +)Preempt(ed|ing)|(due to|because of) (a |spot |node )*preemption
         DRAIN_NODE_REASON_PREEMPTION|PreemptionNotice|Preempt(ed|ion)(Error|Exception)
         (TPU|host) maintenance event
@@ -29,7 +33,7 @@ ROWS = (
     *rows("node_failure", Weight.OUTSIDE, r"""
         Node failure on (?P<host>[\w.-]+)
         \*\*\* (JOB|STEP) .*DUE TO NODE FAILURE
-        (State\W+|\| ?|\d\s+)(?-i:NODE_FAIL|BOOT_FAIL)\b
+        (State\W+|\| ?|\d |\w  +)(?-i:NODE_FAIL|BOOT_FAIL)\b
         Task launch for .*failed on node (?P<host>[\w.-]+): (Comm|Socket|Connection|Unable|Zero|Header|Prolog)
         (Killing|requeue) job\S* .*(failed|failure of) node (?P<host>[\w.-]+)
         Nodes? (?P<host>\S+) not responding
@@ -61,7 +65,7 @@ ROWS = (
     *rows("time_limit", Weight.WAIT, r"""
         \*\*\* (JOB|STEP) .*DUE TO (TIME LIMIT|DEADLINE)
         has exceeded its time limit|Time limit exhausted
-        (State\W+|\| ?|\d\s+)(?-i:TIMEOUT|DEADLINE)(\s*$| ?\||,| +\(exit| +\d+:\d| +Reason)
+        (State\W+|\| ?|\d |\w  +)(?-i:TIMEOUT|DEADLINE)(\s*$| ?\||,| +\(exit| +\d+:\d| +Reason)
         Job has timed out|this job is timed-out|timed-out and not checkpointable|timed-out too many times
         job killed: walltime|TERM_RUNLIMIT|exceeded hard wallclock time
         active (on the node )?longer than (the )?specified deadline|(Reason\W+|Warning +)DeadlineExceeded
@@ -70,7 +74,7 @@ ROWS = (
         \bwall.?(clock |time )(time )?(limit )?(reached|exceeded)
         timeout: sending signal
         CPU time limit exceeded
-        (?<!CPU )\btime limit (has been |was )?(reached|exceeded)\b(?!\W*(for|on) test)
+        \btime limit (has been |was )?reached\b|\b(job|training|run)( \S+)? time limit exceeded
         \b(reached|hit) (the |its )?(wall.?)?time limit|exiting program after [\d.]+ minutes
         \bexit(ed with)? (exit )?(code|status)\W{1,3}124\b
     """, fatal=True),

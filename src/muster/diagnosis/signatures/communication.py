@@ -20,13 +20,14 @@ ROWS = (
         NET/IB ?: Got (completion|CQE) .*(error|status|vendor)
         IBV_WC_\w+_ERR|transport retry (count|counter) exceeded|RNR retry
         NET/IB ?: .*(fatal|catastrophic)
-        \bibv_\w+(\(\))? failed
+        \bibv_(?!open_device|query)\w+(\(\))? failed
         NCCL WARN NET/(OFI|UCX).*(completed with error|Request .*error|Unable to (post|send|conn)|RC: -)
         Unreachable remote|Unresponsive receiver
         NCCL WARN .*(no socket interface found|No interface found|Network \w+ not found)
         Bootstrap ?: no socket interface found
         Failed to initialize any NET plugin
-        (socketStartConnect|socketPollConnect|socketConnect|Connect to \S+ failed).*(route|unreach|timed out|abort)
+        (socketStartConnect|socketPollConnect).*(route|unreach|timed out|abort)
+        (socketConnect|Connect to \S+ failed).*(route|unreach|timed out|abort)
         No route to host|Network is (unreachable|down)|Host is unreachable
         (socketProgress\w*|Call to (recv|send|connect)|Net ?: |Read error|Write error).*Connection timed out
         socket(Start|Poll)Connect.*(exceeded (retries|timeouts)|returned 11[03])|wrong magic \w+ !=
@@ -35,7 +36,8 @@ ROWS = (
         mlx5.*got completion with error|mlx5.*health compromised
         NVSHMEM.*(transport|ibgda|ibrc).* failed
         Transfer.?Engine.*(failed|timeout)|NIXL_ERR_(REMOTE|BACKEND)
-        (requests\.exceptions|httpx|urllib3\.exceptions|httpcore)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
+        (requests\.exceptions|httpx)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
+        (urllib3\.exceptions|httpcore)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
         EndpointConnectionError|ConnectTimeoutError|NameResolutionError|URLError: <urlopen error
         Temporary failure in name resolution|Could not resolve host
         couldn't connect to 'https?:
@@ -47,10 +49,11 @@ ROWS = (
     *rows("collective_timeout", Weight.WAIT, r"""
         Watchdog caught collective operation timeout
         Timeout at NCCL work|ran for \d+ milliseconds before timing out
-        (?P<rank>\d+) failed to pass monitoredBarrier|monitoredBarrier.* timed out
+        \b(?P<rank>\d+) failed to pass monitoredBarrier|monitoredBarrier.* timed out
         Timed out waiting \d+ ?ms for (recv|send) operation
         Application timeout caused pair closure
-        (NCCL|RCCL|HCCL|collective|all.?reduce|all.?gather)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
+        (NCCL|RCCL|HCCL)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
+        (collective|all.?reduce|all.?gather)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
         (Received|Observed) (a|flight recorder) dump signal.*(collective timeout|from another rank)
         Termination timeout for .*exceeded|Expected \d+ threads to join the rendezvous.*not all
         DeepEP.*timeout
@@ -76,7 +79,8 @@ ROWS = (
     """),
     *rows("rendezvous", Weight.WAIT, r"""
         client socket has (failed to connect to any|timed out after)
-        waiting for all nodes to join|Cannot provide a placement group.*within|workers? (failed to|did not) join
+        waiting for all nodes to join
+        Cannot provide a placement group.*within|workers? (failed to|did not) join
         Timed out after \d+ seconds waiting for clients
         Timed out initializing process group|Timed out waiting for .*to (join|connect|register)
         Rendezvous(Timeout|State)Error|rendezvous (has )?timed out
@@ -97,7 +101,6 @@ ROWS = (
     """),
     *rows("collective_timeout", Weight.SYMPTOM, r"""
         Some NCCL operations have failed or timed out
-        Tried to allocate more than 1EB
     """),
     *rows("network", Weight.SYMPTOM, r"""
         remote process exited or there was a network error|ncclRemoteError

@@ -37,8 +37,13 @@ ROWS = (
         Failed to (bind|initialize) NVLink SHARP.*(Fabric Manager|NVSwitch)
         hipErrorECCNotCorrectable|ZE_RESULT_ERROR_DEVICE_LOST
     """),
+    # The size was read from a collective that went wrong.
+    *rows("user_error", Weight.ROOT, r"""
+        Tried to allocate more than 1EB
+    """),
     *rows("gpu_oom", Weight.ROOT, r"""
-        \b(CUDA|HIP|XPU|NPU|MPS backend|GPU|ROCm|device)( (runtime |driver )?(error|failure))?\W+(\d+\W+)?out of memory
+        \b(CUDA|HIP|XPU|NPU)( (runtime |driver )?(error|failure))?\W+(\d+\W+)?out of memory
+        \b(MPS backend|GPU|ROCm|device)( (runtime |driver )?(error|failure))?\W+(\d+\W+)?out of memory
         (CUDA|HIP|NCCL|Triton|cuda\w+|cuMem\w+).*[:'(] ?out of memory
         (torch|cuda|cupy\S*)\.OutOfMemoryError
         CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|hipErrorMemoryAllocation
@@ -82,6 +87,7 @@ ROWS = (
         CUDA_EXCEPTION_\d+|Device-side assertion .*failed|GCVM_L2_PROTECTION_FAULT
         Warp (Illegal|Out of range|Misaligned)
         Invalid __(global|shared)__ (read|write)
+        CUDA_ERROR_(ASSERT|INVALID_PC|INVALID_ADDRESS_SPACE)|hardware exception
     """),
     *rows("environment", Weight.ROOT, r"""
         no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU|ErrorNoBinaryForGpu
@@ -110,6 +116,9 @@ ROWS = (
         is not compatible with the current PyTorch installation|DNN library initialization failed
         Could not (find|load) (the )?(ptxas|nvcc|libcud\w+)|libcuda\.so cannot found
     """),
+    *rows("gpu_oom", Weight.ERROR, r"""
+        (RuntimeError|Exception): [^.'"]{0,200}\b(out of memory|OOM)\b
+    """),
     *rows("gpu_fault", Weight.ERROR, r"""
         device\(s\) is/are busy or unavailable|devices are busy or unavailable
         CUDA unknown error|CUDA error: unknown error|CUDA_ERROR_UNKNOWN
@@ -119,10 +128,12 @@ ROWS = (
         Cannot re-initialize CUDA in forked subprocess
     """),
     *rows("cuda_error", Weight.ERROR, r"""
-        \b(CUDA|HIP|cuDNN|cuBLAS\w*|cuSOLVER|cuSPARSE|cuFFT|CUTLASS)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
+        \b(CUDA|HIP|cuDNN|cuBLAS\w*)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
+        \b(cuSOLVER|cuSPARSE)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
+        \b(cuFFT|CUTLASS)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
         (BLAS|BLASLT|DNN|SPARSE|SOLVER)_STATUS_(?!SUCCESS)[A-Z_]+
         (?-i:CUDA_ERROR_(?!DEINIT)[A-Z]|hipError[A-Z]|cudaError[A-Z])
-        Triton Error \[(CUDA|HIP)\]
+        Triton Error \[(CUDA|HIP)\]|Failed: (Cuda|HIP) error |GPUassert: |TORCH_CUDA_CHECK failed
         torch\.AcceleratorError
         miopenStatus(?!Success)
         unable to find (an engine|a valid cuDNN algorithm)

@@ -9,7 +9,8 @@ ROWS = (
         unable to (write to|open shared memory|mmap.* from|resize) .*</(torch_|dev/shm)
         unable to allocate shared memory
         /dev/shm.*(No space left|is full|too small|not enough|insufficient|exhausted)
-        (No space left|not enough (free )?space|insufficient space|failed to (extend|create|allocate)).*/dev/shm
+        (No space left|not enough (free )?space|insufficient space|failed to extend).*/dev/shm
+        (No space left|not enough (free )?space|insufficient space|failed to (create|allocate)).*/dev/shm
         Error while (creating|attaching to) shared memory segment
         \b(shm_open|shmget|shm_\w+|SharedMemory|shared memory)\b.*(No space left|Cannot allocate)
         No space left on device: '/(psm_|torch_|sem\.)
@@ -34,14 +35,14 @@ ROWS = (
         killed due to (the node running low on memory|memory pressure)|ray\.exceptions\.OutOfMemoryError
         low on resource: memory
         TERM_MEMLIMIT|job killed: v?mem \S+ exceeded|gone over (cgroup )?memory limit
-        (State\W+|\| ?|\d\s+)OUT_OF_ME(MORY|\+)
+        (State\W+|\| ?|\d |\w  +)OUT_OF_ME(MORY|\+)
         (earlyoom|systemd-oomd).*(sending SIG|Killed)
         OutOfMemoryError: Container killed|killed .*(exceeding|exceeded) .*memory limit
         Workers \(tasks / actors\) killed due to memory|exceeded \d+% memory budget
     """, fatal=True),
     *rows("host_oom", Weight.ROOT, r"""
         DefaultCPUAllocator: (can't allocate|not enough) memory
-        (?-i:(?<![a-z])MemoryError\b)|_ArrayMemoryError|ArrowMemoryError|MemoryError: Unable
+        (?-i:\bMemoryError(:|\s*$))|_ArrayMemoryError|ArrowMemoryError|MemoryError: Unable
         Unable to allocate [\d.]+ \w+ for an array
         std::bad_alloc
         \[Errno 12\]|(fork|mmap|malloc|alloc)\w*\b.*Cannot allocate memory(?! in static TLS)
@@ -74,7 +75,7 @@ ROWS = (
         OutOfDiskError
         (EXT4-fs error|XFS .*(corruption|shut(ting)? down)|I/O error,? (on )?dev\w*) \(?\w
         LustreError.*evicted
-        \d+ requested and \d+ written
+        \d requested and \d+ written
         Error while serializing: .*(I/?O ?error|os error)|\bStorageFull\b|\bQuotaExceeded\b
         \[Errno (30|28|116|121|122)\]|\(os error (5|28|30|116|122)\)
         Transport endpoint is not connected: ['"]/
@@ -93,7 +94,7 @@ ROWS = (
         ErrImagePull|ImagePullBackOff|ErrImageNeverPull|InvalidImageName|Failed to pull image
         CreateContainer(Config)?Error|RunContainerError|ContainerCannotRun|CannotPullContainer
         FailedCreatePodSandBox|MountVolume\.SetUp failed
-        pyxis: failed to 
+        pyxis: failed to
         enroot-\w+: failed|\[ERROR\] .*(enroot|\.sqsh|squashfs)
         FATAL: {2,}\w|FATAL +\[U=\d|FATAL: (container creation|could not open image|While |.*\.sif)
         FATAL ERROR:.*squashfs|Failed to (create user|set up) namespace
@@ -103,7 +104,8 @@ ROWS = (
         ^(\s*\d+: )?exec \S+: (exec format error|no such file)|exec user process caused
         unrecognized option '--container-
         (docker|podman|enroot|apptainer|singularity): (command not found|Error\b|invalid|unknown)
-        Error: (failed|unable) to (start|create) container|Error: (copying|creating container|preparing container)
+        Error: (failed|unable) to (start|create) container
+        Error: (copying|creating container|preparing container)
         failed to (register layer|create shim task|create containerd task)|unknown or invalid runtime name
         (shifter|ch-run)\S*: error|FAILED to lookup docker image
     """),
@@ -111,7 +113,7 @@ ROWS = (
         pyxis: (couldn't|container start failed|child \d+ failed)|spank_pyxis\.so.*failed
     """),
     *rows("environment", Weight.ROOT, r"""
-        ModuleNotFoundError|\bImportError\b|No module named\b|PackageNotFoundError|DistributionNotFound
+        (ModuleNotFound|\bImport)Error(:|\s*$)|No module named\b|PackageNotFoundError|DistributionNotFound
         cannot open shared object file|error while loading shared libraries
         undefined symbol: |symbol lookup error
         version .(GLIBC|GLIBCXX|CXXABI|OPENSSL)\S+ not found

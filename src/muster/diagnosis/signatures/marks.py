@@ -19,7 +19,7 @@ ROWS = (
     """),
     *rows(Mark.PROGRESS, Weight.SYMPTOM, r"""
         loss\W{1,4}-?\d+\.\d
-        \b(step|iter|iteration|epoch|update)\W{1,3}\d+.*(\d ?(ms|s|it/s)\b|/s\b|reward|acc|\bok\b|done)
+        \b(step|iter|iteration|epoch|update)\W{1,3}\d.{0,150}(\d ?(ms|s|it/s)\b|/s\b|reward|acc|\bok\b|done)
         ^(\[rank\d+\]: ?)?(training )?step[ =:]+\d+(/\d+)?\s*$|^(epoch|iteration)[ =:]+\d+(/\d+)?\s*$
         generation throughput: (?!0\.0 )|gen throughput \(token/s\)
         (POST|GET) /(?!health|metrics).*HTTP/1\.\d" 200
@@ -36,7 +36,8 @@ ROWS = (
     """),
     *rows(Mark.RECOVERY, Weight.SYMPTOM, r"""
         \bretrying\b|\bwill retry\b|\btrying again\b|\bretry \d+ ?(/|of)|\brecovered\b|\breconnected\b
-        \b(falling|fall|fell) back\b|\bcontinuing\b|\bskipp(ing|ed) (this |the |bad )?(batch|step|sample|update|shard)
+        \b(falling|fall|fell) back\b
+        \bcontinuing\b|\bskipp(ing|ed) (this |the |bad )?(batch|step|sample|update|shard)
         \b(reducing|halving|lowering|decreasing|trying) (the |a smaller )?(micro.?)?batch.size
         succeeded (on|after) (retry|attempt|\d)|retry succeeded
         Batch size \d+ failed, trying
@@ -58,6 +59,9 @@ ROWS = (
     """),
     *rows(Mark.IN_NAN_CHECK, Weight.SYMPTOM, r"""
         assert .*(isnan|isfinite|isinf)\(
+    """),
+    *rows(Mark.SPEAKER, Weight.SYMPTOM, r"""
+        -- Process (?P<local>\d+) terminated with the following error
     """),
     *rows(Mark.TRACEBACK, Weight.SYMPTOM, r"""
         Traceback \(most recent call last\)
