@@ -1,4 +1,4 @@
-"""Which failed steps fail a run: real bash and the real wrapper, around an srun that only runs its command."""
+"""Which failed steps fail a run: real bash and the real wrapper, with an srun that only runs its command."""
 
 import os
 import subprocess
@@ -70,7 +70,7 @@ def test_a_hidden_failure_fails_the_run(run, body):
     result = run(body)
     assert result.returncode == 3
     assert "trouble" in result.stdout
-    assert "srun exited 3, and the script hid that" in result.stdout.splitlines()[-1]
+    assert "step exited 3, and the script hid that" in result.stdout.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

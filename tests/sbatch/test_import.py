@@ -99,8 +99,8 @@ def test_boilerplate_becomes_keys(imported):
             {"stop": {"signal": "USR1", "grace": "90s"}, "env": {"A": "1"}},
         ),
         (
-            TWO_NODES
-            + "IMAGE=${IMAGE:-reg#a/b:1}\nsrun --container-image $IMAGE --container-mounts=/d:/d:ro,$SCRATCH --container-workdir /w t",
+            TWO_NODES + "IMAGE=${IMAGE:-reg#a/b:1}\nsrun --container-image $IMAGE "
+            "--container-mounts=/d:/d:ro,$SCRATCH --container-workdir /w t",
             {
                 "container": {
                     "image": '${{ env.get("IMAGE", "reg#a/b:1") }}',
@@ -173,7 +173,8 @@ def test_what_is_uncertain_stays_shell_in_order_and_is_named(imported, body):
         'A=x\nCMD="echo \'$A\' \\$HOME"\nsrun bash -c "$CMD"',
         'A=x\nsrun bash -c "echo ${A}y \\$HOME"',
         "LIST=(a 'b c')\nsrun printf '[%s]' \"${LIST[@]}\" $LIST",
-        "declare -a LIST=(\n  a  # first\n  'b c'\n)\nNONE=()\nsrun printf '[%s]' \"${LIST[@]}\" \"${NONE[@]}\"",
+        "declare -a LIST=(\n  a  # first\n  'b c'\n)\nNONE=()\n"
+        'srun printf \'[%s]\' "${LIST[@]}" "${NONE[@]}"',
         "srun echo '${{ not an expression }}'",
         "n=0\n((n++))\ngrep -q no /dev/null\nsrun echo $n",
         "#!/usr/bin/env python3\nprint('${{ x }}', 'END_OF_SCRIPT')",

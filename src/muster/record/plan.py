@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 MAIN = "run"  # the name of the group that runs the job's `run`
+# Every task gets these, except an unchanged script: it sees only the values that its submitter set.
+LAUNCH_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "NPROC_PER_NODE", "WORLD_SIZE")
 
 
 @dataclass

@@ -13,7 +13,7 @@ from muster.record.errors import MusterError
 from muster.record.layout import SubmissionFolder
 from muster.record.plan import Container, Plan, Stop, Upload
 from muster.record.submission import run_id
-from muster.spec import env_faults, size, sweep
+from muster.spec import env_faults, sbatch, size, sweep
 from muster.spec.credentials import looks_like_credential
 from muster.spec.document import Node, read_text
 from muster.spec.groups import Groups
@@ -94,6 +94,8 @@ def compile_job(
     for scope in expanded.points:
         with sweep.naming(scope):
             plans.append(planner.plan(scope))
+    if job._script:
+        sbatch.assign_wrappers(plans, folder)
     warnings = [*job._warnings, *_warnings(shared.document, expanded, plans)]
     return Compiled(
         plans,
@@ -125,6 +127,7 @@ class _Planner:
         default_workdir: str | None,
     ) -> None:
         self._site = site
+        self._script = job._script
         self._document = shared.document
         self._sweep = expanded
         self._paths = site.paths_from(job._folder)
@@ -162,7 +165,7 @@ class _Planner:
             name=keys.get("name") or scope.shared.providers["name"](scope),
             workdir=self._workdir(keys.get("workdir"), groups.container),
             output=scope.facts["output"],
-            run=groups.main(scope.resolve(self._arguments)),
+            run=None if self._script else groups.main(scope.resolve(self._arguments)),
             services=groups.services(),
             hooks=groups.hooks(),
             label=scope.facts["label"],
@@ -179,6 +182,8 @@ class _Planner:
             uploads=[self._upload(upload) for upload in keys.get("upload", ())],
             **{name: keys[name] for name in _AS_GIVEN if name in keys},
         )
+        if self._script:
+            self._script.complete(plan, keys, scope.resolve(self._arguments))
         self._check_secrets(plan)
         return plan
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from muster.record.errors import MusterError
+from muster.spec import sbatch
 from muster.spec.document import Node, from_python, parse_yaml, read_text
 from muster.spec.keys import JOB
 from muster.spec.problems import Place, nearest
@@ -29,9 +30,12 @@ class Job:
     _default_name: str
     _arguments: Node | None = None  # the words after --
     _warnings: tuple[str, ...] = ()
+    _script: sbatch.ScriptJob | None = None
 
     def __post_init__(self) -> None:
         JOB.bind(self._document, "")
+        if self._script:
+            self._script.check(self._document)
 
     def __repr__(self) -> str:
         return f"<Job {self.path or self._default_name}>"
@@ -41,6 +45,9 @@ def load(path: str | os.PathLike[str]) -> Job:
     shown = os.fspath(path)
     text = read_text(os.path.expanduser(shown))
     file = Path(os.path.abspath(os.path.expanduser(shown)))
+    if sbatch.is_script(text):  # as with sbatch, it starts where it was submitted
+        script = sbatch.job_data(shown, text, os.environ)
+        return Job(file, script.document, os.getcwd(), file.stem, _script=script)
     try:
         document = parse_yaml(text, shown)
         if not isinstance(document.value, dict):

@@ -138,12 +138,12 @@ class _ClusterFile:
 
 
 def choose_cluster(on: str | None, job: Job | None, environ: Mapping[str, str]) -> Site:
-    file = _ClusterFile(job._folder if job else os.getcwd(), environ)
+    file = _ClusterFile(str(job.path.parent) if job and job.path else os.getcwd(), environ)
     place = Place("--on")
     if on is None and job and job._document.get("cluster"):
         on = Scope(Shared(job._document, job._default_name, environ)).fixed("cluster")
         place = job._document.place_of("cluster")
-    name = on if on is not None else file.default or _unchosen(environ)
+    name = on if on is not None else file.default or ("slurm" if job and job._script else _unchosen(environ))
     return file.named(name) if name in file.entries else file.inline(name, place)
 
 

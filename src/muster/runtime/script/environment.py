@@ -8,23 +8,25 @@ import pwd
 import subprocess
 from collections.abc import Mapping
 
-from muster.record.plan import Plan, Script
+from muster.record.plan import LAUNCH_VARIABLES, Plan, Script
 
 # What Slurm and Muster set for the job, which --export has no say over.
 _OF_THE_JOB = ("SLURM*", "MUSTER_*", "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR", "HOSTNAME")
 
 
 def script_environment(plan: Plan, script: Script, inherited: Mapping[str, str]) -> dict[str, str]:
-    env = dict(inherited)
+    own = plan.run.env if plan.run else {}
+    unasked = {*LAUNCH_VARIABLES, "TORCHELASTIC_ERROR_FILE"} - set(own)
+    env = {name: value for name, value in inherited.items() if name not in unasked}
     if script.exported is not None:
         asked = [*script.exported, *plan.pass_env, *(name.rstrip("?") for name in plan.secrets)]
-        patterns = [*_OF_THE_JOB, *asked, *(plan.run.env if plan.run else ())]
+        patterns = [*_OF_THE_JOB, *asked, *own]
         kept = {name: env[name] for name in env if any(fnmatch.fnmatchcase(name, p) for p in patterns)}
         env = {**_login_environment(), **kept, "SLURM_EXPORT_ENV": ",".join(script.exported) or "NONE"}
     # Slurm knows the job by the run's id, and a sweep or a retry by an index that the script never asked for.
     array_job = env.get("SLURM_ARRAY_JOB_ID") or env.get("SLURM_JOB_ID")
     env = {name: value for name, value in env.items() if not name.startswith("SLURM_ARRAY_")}
-    env.update(script.variables, SLURM_JOB_NAME=plan.name)
+    env.update({**script.variables, "SLURM_JOB_NAME": plan.name, **own})
     if plan.array_index is not None:
         env["SLURM_ARRAY_TASK_ID"] = str(plan.array_index)
         env["SLURM_ARRAY_JOB_ID"] = array_job or plan.id.rpartition(".")[0]

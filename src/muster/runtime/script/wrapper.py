@@ -6,20 +6,28 @@ import contextlib
 import os
 import re
 import selectors
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from muster.record.plan import Plan, Script
+from muster.record.store import Store
 from muster.runtime.script import shim, steps, streams
 from muster.runtime.script.environment import script_environment
 from muster.runtime.script.outline import Outline
+from muster.runtime.script.relay import Relay
 from muster.runtime.script.steps import Step
 
-_FORWARDED = (*shim.STOPS, *shim.NOTICES)
 _TASK_FAILED = re.compile(rb"srun: error: \S+ tasks? [\d,-]+: Exited with exit code (\d+)")
+
+
+def main(args: list[str]) -> int:
+    store, index = Store(os.path.expanduser(args[0])), int(args[1])
+    plan = store.plan(index)
+    assert plan.script
+    attempt = store.run(index).attempt(int(os.environ["MUSTER_ATTEMPT"]))
+    return run(plan, plan.script, steps.folder_in(attempt))
 
 
 def run(plan: Plan, script: Script, folder: str) -> int:
@@ -28,10 +36,12 @@ def run(plan: Plan, script: Script, folder: str) -> int:
     with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o700)) as file:
         file.write(script.text)
     try:
-        status, reported = _execute(script, path, env)
+        status, reported = _execute(plan, script, path, env)
     except OSError as error:
         print(f"muster: cannot start {script.name}: {error}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 1
+    finally:
+        os.unlink(path)  # `collect` must not carry off a credential that the script holds
 
     recorded = steps.load(f"{folder}/steps")
     if reported and not any(step.exit_code for step in recorded) and env.get(shim.SWITCH) != "0":
@@ -43,31 +53,32 @@ def run(plan: Plan, script: Script, folder: str) -> int:
     if status or not failed:
         return status
     place = f"{script.name}:{failed.lines[0]}" if failed.lines else script.name
-    print(
-        f"\nmuster: {place}: srun exited {failed.exit_code}, and the script hid that by exiting 0", flush=True
-    )
+    message = f"{place}: an srun step exited {failed.exit_code}, and the script hid that by exiting 0"
+    steps.save_disclosure(folder, message)
+    print(f"muster: {message}", flush=True)
     return failed.exit_code
 
 
-def _execute(script: Script, path: str, env: Mapping[str, str]) -> tuple[int, int]:
-    """The script's exit status, and the last exit code that an srun reported in its output."""
+def _execute(plan: Plan, script: Script, path: str, env: Mapping[str, str]) -> tuple[int, int]:
+    """The script's exit status, and the highest exit code that an srun reported in its output."""
     output = streams.filename(script.output, env)
     error = streams.filename(script.error, env) if script.error else output
     shared = os.path.abspath(output) == os.path.abspath(error)
     logs = [streams.open_log(name, script.append) for name in ([output] if shared else [output, error])]
+    relay = Relay(plan.stop, env.get("SLURM_JOB_ID"))
     with open(streams.filename(script.input, env) if script.input else os.devnull, "rb") as stdin:
-        child = subprocess.Popen(
+        child = relay.start(
             [*_interpreter(script.text), path, *script.args],
             env=env,
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if shared else subprocess.PIPE,
         )
-    for number in _FORWARDED:
-        signal.signal(number, lambda number, _: child.send_signal(number))
     pipes = [pipe.fileno() for pipe in (child.stdout, child.stderr) if pipe]
-    reported = _copy_output(child, dict(zip(pipes, logs)))
-    return 128 - child.returncode if child.returncode < 0 else child.returncode, reported
+    # After a stop, steps may still be saving their work when the shell is gone.
+    reported = _copy_output(dict(zip(pipes, logs)), lambda: child.poll() is not None and not relay.stopping)
+    status = child.wait()
+    return 128 - status if status < 0 else status, reported
 
 
 def _interpreter(text: str) -> list[str]:
@@ -76,7 +87,7 @@ def _interpreter(text: str) -> list[str]:
     return (first[2:].strip().split(None, 1) if first.startswith("#!") else []) or ["bash"]
 
 
-def _copy_output(child: subprocess.Popen[bytes], logs: dict[int, int]) -> int:
+def _copy_output(logs: dict[int, int], has_ended: Callable[[], bool]) -> int:
     """Copy each pipe to its file and to the run's log until the script ends, whatever it leaves running."""
     reported = 0
     with selectors.DefaultSelector() as selector:
@@ -84,7 +95,7 @@ def _copy_output(child: subprocess.Popen[bytes], logs: dict[int, int]) -> int:
             selector.register(pipe, selectors.EVENT_READ)
         last_round = False
         while selector.get_map() and not last_round:
-            last_round = child.poll() is not None
+            last_round = has_ended()
             for key, _ in selector.select(0 if last_round else 0.1):
                 data = os.read(key.fd, 1 << 20)  # all that a pipe can hold
                 if not data:
@@ -93,6 +104,5 @@ def _copy_output(child: subprocess.Popen[bytes], logs: dict[int, int]) -> int:
                 with contextlib.suppress(OSError):
                     streams.write_all(logs[key.fd], data)
                 streams.write_all(sys.stdout.fileno(), data)
-                reported = int(([reported] + _TASK_FAILED.findall(data))[-1])
-    child.wait()
+                reported = max([reported, *map(int, _TASK_FAILED.findall(data))])
     return reported

@@ -1,5 +1,5 @@
 """sbatch scripts: run as they are, or imported. Only `importer` needs a shell parser."""
 
-from muster.spec.sbatch.unchanged import ScriptJob, is_script, job_data
+from muster.spec.sbatch.unchanged import ScriptJob, assign_wrappers, is_script, job_data
 
-__all__ = ["ScriptJob", "is_script", "job_data"]
+__all__ = ["ScriptJob", "assign_wrappers", "is_script", "job_data"]

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from muster.record.plan import MAIN, Group, Plan, Replica, Script
+from muster.record.plan import LAUNCH_VARIABLES, MAIN, Group, Plan, Replica, Script
 from muster.spec.document import Node, from_python
 from muster.spec.problems import Place
 from muster.spec.sbatch import directives as sbatch
@@ -72,6 +72,13 @@ class ScriptJob:
             plan.slurm = {name: value for name, value in plan.slurm.items() if name not in _GPU_REQUESTS}
 
 
+def assign_wrappers(plans: Sequence[Plan], folder: str) -> None:
+    """Tell each wrapper where its plan is. The text may hold a credential, which `ps` must not show."""
+    for index, plan in enumerate(plans):
+        if plan.run:
+            plan.run.command += [folder, str(index)]
+
+
 def is_script(text: str) -> bool:
     if _SHELL_SHEBANG.match(text):
         return True
@@ -96,6 +103,10 @@ def job_data(path: str, text: str, environ: Mapping[str, str]) -> ScriptJob:
         if name in directives:
             raise place(name).error(f"--{name} cannot be a directive here; {OWNED_BY_SBATCH[name]}")
 
+    for name in ("nodes", "ntasks", "ntasks-per-node"):
+        if name in directives and not re.fullmatch(r"[0-9][0-9,:kKmM-]*", text_of(directives, name)):
+            raise place(name).error(f"--{name} takes a number, not {text_of(directives, name)!r}")
+
     keys = {key: node(directives[name].value, name) for name, key in _AS_KEYS.items() if name in directives}
     keys["nodes"] = node(resources.nodes(directives), "nodes")
     # None stands in the way of a cluster's default that would contradict a directive.
@@ -113,6 +124,8 @@ def job_data(path: str, text: str, environ: Mapping[str, str]) -> ScriptJob:
     inherits_all = not names or "ALL" in map(str.upper, names)
 
     variables = {"SLURM_SUBMIT_DIR": os.getcwd()}
+    if "SLURM_JOB_ID" not in environ and "RANK" not in environ:  # else they are some other job's
+        variables |= {name: environ[name] for name in LAUNCH_VARIABLES if name in environ}
     if "array" in directives:
         array = resources.array(text_of(directives, "array"), place("array").say(""))
         keys["sweep"] = node({"grid": {_INDEX: array.indices}, "max_running": array.max_running}, "array")

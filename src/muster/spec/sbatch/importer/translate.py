@@ -130,7 +130,7 @@ def _keep_whole(draft: Draft, directives: Directives) -> None:
 
 
 def _run_once(draft: Draft, directives: Directives) -> None:
-    """The script's own srun calls take their tasks from the allocation, so its shape stays as it was asked."""
+    """The script's own srun calls take their tasks from the allocation, so that keeps its shape."""
     draft.job["per"] = "job"
     total, per_node = (
         resources.count(resources.text_of(directives, n)) for n in ("ntasks", "ntasks-per-node")

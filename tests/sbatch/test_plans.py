@@ -1,0 +1,66 @@
+import pytest
+
+from muster import spec
+from muster.record.errors import MusterError
+
+
+@pytest.fixture
+def compiled(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/clusters.yaml").write_text(
+        "clusters: {big: {backend: slurm, defaults: {mem: 9G, time: 1h, slurm: {account: a, qos: low}}}}"
+    )
+
+    def run(options, on=None, **flags):
+        (tmp_path / "jobs/train.txt").write_text(f"#!/bin/bash\n#SBATCH {options}\necho '${{{{ x }}}}'\n")
+        job = spec.override(spec.load("jobs/train.txt"), **flags)
+        site = spec.choose_cluster(on, job, {})
+        assert site.cluster.backend == "slurm"
+        return spec.compile_job(job, site, submission_id="t-1", folder="/runs/t-1", environ={})
+
+    return run
+
+
+def test_directives_reach_the_plan(compiled, tmp_path):
+    [plan] = compiled(
+        "-N2 -n6 -c4 -t 2:00 --gres=gpu:h100:8 --signal=B:USR1@9 -W -o o.%j", args=["a b"]
+    ).plans
+    assert (plan.name, plan.nodes, plan.gpus_per_node, plan.cpus_per_task) == ("train", 2, 8, 4)
+    assert (plan.time, plan.workdir) == (120, str(tmp_path))
+    assert plan.slurm == {"ntasks": "6", "gres": "gpu:h100:8", "signal": "B:USR1@9"}
+    assert (plan.script.output, plan.script.args) == ("o.%j", ["a b"])
+    assert plan.script.text.endswith("echo '${{ x }}'\n")
+
+
+@pytest.mark.parametrize(("options", "nodes"), [("-n 300", False), ("-N 2-4", "2-4")])
+def test_slurm_chooses_the_nodes_that_the_script_leaves_open(compiled, options, nodes):
+    assert compiled(options).plans[0].slurm["nodes"] == nodes
+
+
+def test_flags_beat_directives_which_beat_the_clusters_defaults(compiled):
+    flags = {"settings": {"nodes": 3, "gpus_per_node": 2}, "assignments": ["slurm.partition=mine"]}
+    [plan] = compiled("-N 2-4 -p theirs -q high --mem-per-cpu=1G --gres=gpu:8", on="big", **flags).plans
+    assert (plan.nodes, plan.gpus_per_node, plan.mem, plan.time) == (3, 2, None, 3600)
+    assert plan.slurm == {"account": "a", "qos": "high", "partition": "mine", "mem-per-cpu": "1G"}
+
+
+def test_an_array_is_a_sweep(compiled):
+    result = compiled("--array=3-9:3%2")
+    assert ([plan.array_index for plan in result.plans], result.max_running) == ([3, 6, 9], 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "message"),
+    [
+        ("-t soon", {}, "train.txt:2: time"),
+        ("--array=x", {}, "train.txt:2: bad --array"),
+        ("--nodes=$N", {}, r"train.txt:2: .*\$N"),
+        ("--wrap=true", {}, "train.txt:2: --wrap"),
+        ("-N1", {"assignments": ["per=rank"]}, "--set: per: an sbatch script runs unchanged"),
+        ("-a 1-2", {"sweep": ["lr=1,2"]}, "cannot be swept further"),
+    ],
+)
+def test_refusals(compiled, options, flags, message):
+    with pytest.raises(MusterError, match=message):
+        compiled(options, **flags)
