@@ -79,6 +79,7 @@ def test_boilerplate_becomes_keys(imported):
             {"per": "rank", "gpus_per_node": 4, "slurm": {"gres": "gpu:a100:4"}, "run": "python t.py"},
         ),
         (TWO_NODES + "srun ./one-per-node", {"per": None, "procs_per_node": 1}),
+        (TWO_NODES + "srun bash -c 't $SLURM_PROCID $SLURM_NNODES'", {"run": "t $NODE_RANK $NNODES"}),
         (
             "#SBATCH -G 8\n#SBATCH -N1\ntorchrun --standalone --nproc-per-node gpu t.py",
             {"run": "torchrun t.py", "procs_per_node": None},
@@ -150,6 +151,7 @@ def test_launches(imported, script, expected):
         "srun t --seed $RANDOM",
         "OUT=run-$(date +%s)\nsrun t $OUT",
         "srun torchrun --standalone t.py",
+        "srun docker run img t $SLURM_JOB_ID",
         "for x in a b; do\n  srun t $x\ndone",
         "if true; then (\nsrun t",
     ],

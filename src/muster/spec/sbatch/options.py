@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -78,6 +77,8 @@ class Grammar:
 
     def suggestion(self, name: str) -> str | None:
         """The option that an unknown `name` resembles. Plugins and newer Slurms add options of their own."""
+        import difflib
+
         if name in self._takes:
             return None
         return next(iter(difflib.get_close_matches(name, self._takes, n=1, cutoff=0.85)), None)

@@ -27,6 +27,7 @@ _LINE_FAULTS = (
         r"(?:(?:master|process)[-_]port[= ]+|endpoint[= ]+\S*:)\"?([1-9]\d+)\b",
         "fixed port {}: " + _PORT_ADVICE,
     ),
+    ("(\N{NO-BREAK SPACE})", "a no-break space, which the shell does not take for a space"),
     (r"\b(huggingface-cli)\b", "{} was removed in huggingface_hub 1.0; use hf, or `upload`"),
     (r"\$\{?(HUGGINGFACE_TOKEN)\b", "the Hub's library ignores {}; it reads HF_TOKEN"),
     (r"\b(curl|wget)\b[^|]*\|\s*(?:ba)?sh\b", "{} is piped to a shell, which sees all of the job's secrets"),

@@ -186,6 +186,21 @@ def remove_rendezvous(launch: Launch, variables: Variables, nodes: int, gpus: in
     _free_ports(launch)
 
 
+def use_portable_names(launch: Launch, variables: Variables) -> None:
+    """Slurm's variables become Muster's, which tasks also have on other clusters and in containers."""
+    names = {"SLURM_NNODES": "NNODES", "SLURM_JOB_NUM_NODES": "NNODES", "SLURM_NODEID": "NODE_RANK"}
+    if launch.tasks_per_node > 1:
+        names |= {"SLURM_PROCID": "RANK", "SLURM_LOCALID": "LOCAL_RANK", "SLURM_NTASKS": "WORLD_SIZE"}
+    else:
+        names["SLURM_PROCID"] = "NODE_RANK"
+
+    def renamed(piece: Piece) -> Piece:
+        name = names.get(piece.variable or "")
+        return piece._replace(text=f"${name}") if name and not variables.is_changed(name) else piece
+
+    launch.command = [tuple(map(renamed, word)) for word in launch.command]
+
+
 def torchrun_options_at(launch: Launch, variables: Variables) -> int | None:
     texts = [os.path.basename(variables.text(word)) for word in launch.command[:4]]
     for at, text in enumerate(texts):

@@ -29,6 +29,7 @@ def translate(draft: Draft, directives: Directives) -> Statement:
     container = _container(draft, statement, command)
     launch.remove_shell(command, variables)
     launch.remove_rendezvous(command, variables, nodes, resources.gpus_per_node(directives))
+    launch.use_portable_names(command, variables)
     per = "rank" if command.tasks_per_node > 1 else "node"
 
     original, statement = statement, draft.rewrite(statement, command.text)
@@ -106,6 +107,8 @@ def _enter(draft: Draft, statement: Statement, container: containers.Container) 
     used = dict.fromkeys(name for kept in draft.kept for name, _ in uses(kept.node))
     if any("scontrol" in kept.text for kept in draft.kept):
         raise Uncertain("scontrol has to run outside the container")
+    if container.runtime != "pyxis" and (slurms := [name for name in used if name.startswith("SLURM")]):
+        raise Uncertain(f"${slurms[0]} is not set inside the container", statement.line)
     own = re.compile(r"[\d\W]+|MASTER_\w+|NNODES|\w*RANK|WORLD_SIZE|SLURM\w+|PWD|(LD_LIBRARY_)?PATH")
     taken = [name for name in used if not own.fullmatch(name) and draft.variables.value(name) is None]
     draft.job["container"] = container.key()

@@ -79,8 +79,8 @@ def split(word: Word, value_of: dict[int, Word]) -> list[Word]:
             if piece.quoted or part.expands:
                 words[-1].append(part._replace(quoted=piece.quoted))
                 continue
-            for chunk in re.findall(r"\s+|[*?]|[^\s*?]+", part.text):
-                if chunk.isspace():
+            for chunk in re.findall(r"[ \t\n]+|[*?]|[^ \t\n*?]+", part.text):
+                if chunk[0] in " \t\n":
                     words.append([])
                 else:
                     words[-1].append(Piece(chunk, quoted=chunk not in "*?"))
