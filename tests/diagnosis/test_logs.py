@@ -21,6 +21,15 @@ READER = LogReader()
 STEPS = "step 1 loss=2.5\nstep 2 loss=2.4\n"
 ECHO = "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [192.0.2.1]:40\n"
 EXIT = "srun: error: gpu-1: task 0: Exited with exit code 1\n"
+PREFIXES = [
+    " 9: ",
+    "gpu-011: ",
+    "[default3]:",
+    "[1,5]<stderr>:",
+    "[pod/train-0/pytorch] ",
+    "2025-07-20T21:24:49.106313Z ",
+    "\x1b[36m(Worker pid=7, ip=192.0.2.1)\x1b[0m ",
+]
 
 
 def verdict(log):
@@ -81,6 +90,17 @@ def test_message_gives_its_cause_alone_and_among_echoes(cause, lines):
     if cause != "none":
         logs += [f"{STEPS}{ECHO}{line}\n{ECHO}{EXIT}" for line in lines]
     assert [(log, found) for log in logs if (found := verdict(log)[0]) != cause] == []
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_a_launchers_prefix_changes_no_cause(prefix):
+    wrong = [
+        (line, found)
+        for cause, lines in messages().items()
+        for line in lines
+        if (found := verdict(f"{prefix}{line}\n")[0]) != cause
+    ]
+    assert wrong == []
 
 
 @pytest.mark.parametrize(("expected", "log"), stories())

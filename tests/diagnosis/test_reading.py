@@ -21,6 +21,7 @@ FORMS = {
     "utf-16": LOG.encode("utf-16"),
     "utf-16 without a mark": LOG.encode("utf-16-be"),
     "utf-32": LOG.encode("utf-32"),
+    "no-break spaces": LOG.replace(" ", "\xa0").encode(),
     "latin-1": LOG.encode("latin-1"),
     "colours": LOG.replace("out of", "\x1b[1;31mout\x1b[0m of").encode(),
     "progress bars": LOG.replace("step 1", "\r 10%|#\r 20%|##\rstep 1")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from muster.diagnosis import statuses
 from muster.diagnosis.clue import Clue, Origin, excerpt
@@ -36,15 +37,16 @@ _QUIET_LEVEL = re.compile(
 _LOUD_LEVEL = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b")
 _HANDLED = re.compile(
     r"\b(?:retrying|will retry|retry \d|trying again|ignor(?:e|ed|ing)\b|fall(?:ing|s)? ?back|continuing"
-    r"|skipp(?:ing|ed)\b(?! iterations)|recovered|non-?fatal|harmless|optional"
+    r"|skipp(?:ing|ed)\b(?! iterations)|recovered|non-?fatal|not a failure|harmless|optional"
     r"|will (?:not )?be (?:used|disabled)|reducing|halving|using \S+ instead|as expected)",
     re.IGNORECASE,
 )
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
 # Before a match, these make it a quotation: a command, code, advice, a setting, or a model's input or output.
 _QUOTATION = re.compile(
-    r"^(?:\s*\d+: )?(?:\++ |\s*#|\$ )|File \".*\", line \d|\b(?:e?grep|echo) +[-'\"]"
-    r"|(?:^|[\]:] |│)\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
+    r"^(?:\s*\d+: )?(?:\++ |\s*# |\$ )|File \".*\", line \d|\b(?:e?grep|echo) +[-'\"]"
+    r"|(?:^|[\]:] |│|  )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
+    r"|(?:[Pp]otential|[Pp]ossible) (?:root )?(?:causes|reasons)|can happen (?:if|when)|^\s*(?:\(\d\)|\d\.) "
     r"|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
@@ -54,18 +56,19 @@ _QUOTATION = re.compile(
 )
 # In the same sentence, these make it a possibility or a denial.
 _SUPPOSITION = re.compile(
-    r"\b(?:if|in case|when you|should you|to (?:avoid|prevent)|avoids?|prevents?|may|might|could(?! not)"
+    r"\b(?:(?<!as )if|in case|when you|should you|to (?:avoid|prevent)|avoids?|prevents?|may|might|could(?! not)"
     r"|can (?:cause|lead|happen|result)|will (?:be|cause|abort|stop|exit)|would|whether|possibl[ey]"
     r"|(?:check(?:s|ing)?|watch(?:ing)?|scan(?:ning)?|monitor(?:ing)?|listening) for|handler for)\b[^.:]*$"
     r"|\b(?:no|(?:found|with|detected) 0|zero|without|not|never) (?:\w+ )?$",
     re.IGNORECASE,
 )
 _SETTING = re.compile(
-    r"\w*(?: \w+)?['\"]?\s*(?:[:=]|\.{3,})\s*(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)",
+    r"\w*(?: errors?| events?| count)?['\"]?\s*(?:[:=]|\.{3,})\s*(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)",
     re.IGNORECASE,
 )
 # Schedulers and watchdogs announce these calmly, at any level.
 _ANNOUNCED = frozenset({"cancelled", "hang", "time_limit"})
+_FROM_OUTSIDE = frozenset({"preempted", "time_limit", "node_failure"})
 
 
 def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue | None:
@@ -83,6 +86,8 @@ def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue |
     ]
     clue = max(filter(None, failures), key=lambda failure: failure.weight, default=None)
     if raised and not _is_handled(text, raised.start(1), raised):
+        if clue and clue.weight is Weight.HINT:  # an exception is a failure, whatever words it uses
+            clue = None if clue.meaning in _FROM_OUTSIDE else replace(clue, weight=Weight.ERROR)
         clue = clue or Clue("user_error", Weight.ERROR, number, excerpt(text), origin_of(text))
         head = text[: raised.start(1)]
         clue.exception = raised[1]
@@ -145,7 +150,7 @@ def _failure(
         return clue
     if _is_handled(text, match.start(), raised):
         return None
-    if clue.logged and not _GAVE_UP.search(text):
+    if clue.logged and row.weight is not Weight.HARDWARE and not _GAVE_UP.search(text):
         # Libraries warn all the time of what they could not import, and of peers that have left.
         if row.meaning == "environment" or row.weight <= Weight.SYMPTOM:
             return None

@@ -16,6 +16,7 @@ _ADJACENT_LINES = 4
 _LAST_WORDS_LINES = 12  # a message that is no exception shows a failure only if the log ends with it
 _OFTEN_CAUGHT = frozenset({"environment", "network", "rendezvous"})
 _SELDOM_CAUGHT = frozenset({"gpu_oom", "host_oom", "cuda_error", "gpu_fault"})
+_FOLLOW_A_DEATH = frozenset({"rendezvous", "collective_timeout", "crash"})
 _STALLING = frozenset(
     {"network", "disk", "gpu_oom", "collective_timeout"}
 )  # these explain a rank's own timeout
@@ -48,14 +49,15 @@ def root_cause(timeline: Timeline, *, died: bool = False) -> Clue | None:
     `died` says that the program is known to have failed.
     """
     recent = [clue for clue in timeline.failures if clue.age < _SURVIVED_STEPS]
+    died = died or (not timeline.finished and any(clue.fatal and not clue.logged for clue in recent))
     recent = _without_complaints(_without_aftermath(recent), timeline.last_line)
     if not (died or any(_shows_failure(clue, timeline) for clue in recent)):
         recent = []
-    best = _heaviest(recent)
+    best = _heaviest(recent, timeline)
     if best is None or is_echo(best):
         # Other ranks can work on after one has died, so look further back.
         older = [clue for clue in timeline.failures if _still_counts(clue, best, died)]
-        return _heaviest([*_without_aftermath(older), *recent])
+        return _heaviest([*_without_aftermath(older), *recent], timeline)
     return best
 
 
@@ -95,9 +97,16 @@ def _still_counts(old: Clue, recent: Clue | None, died: bool) -> bool:
     return old.age <= _BUFFERED_STEPS and (recent.status is None or recent.origin.local is not None)
 
 
-def _heaviest(clues: Sequence[Clue]) -> Clue | None:
-    """Of equals the first; but a hang is the vaguest account of a wait."""
-    return max(_without_survived(clues), key=lambda clue: (clue.weight, clue.meaning != "hang"), default=None)
+def _heaviest(clues: Sequence[Clue], timeline: Timeline) -> Clue | None:
+    def precedence(clue: Clue) -> tuple[Weight, int]:
+        # A hang is the vaguest account of a wait. Peers that are lost before any work had yet to meet.
+        before_work = clue.meaning == "rendezvous" and clue.weight is Weight.SYMPTOM and not timeline.steps
+        return clue.weight, before_work - (clue.meaning == "hang")
+
+    best = max(_without_survived(clues), key=precedence, default=None)
+    if best and best.meaning == "cancelled" and not best.fatal:  # any word of why is better than none
+        return next((clue for clue in clues if clue.meaning in _STOPS - {"cancelled"}), best)
+    return best
 
 
 def _without_aftermath(clues: Sequence[Clue]) -> list[Clue]:
@@ -107,7 +116,7 @@ def _without_aftermath(clues: Sequence[Clue]) -> list[Clue]:
     exited = killed = signalled = lost = False
     timed_out: set[int | None] = set()
     for clue in clues:
-        if clue.meaning == "cancelled" and exited:  # the launcher is clearing up after a failure
+        if clue.meaning == "cancelled" and exited and not clue.fatal:  # the launcher is clearing up
             clue = replace(clue, weight=Weight.SYMPTOM)
         if clue.meaning == "network" and killed:
             clue = replace(clue, weight=Weight.SYMPTOM)
@@ -170,7 +179,7 @@ def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
         if printed and clue.weight is Weight.HINT and (clue.age or distance > _ADJACENT_LINES):
             continue
         if clue.meaning != "environment" and (clue.weight >= Weight.STOP or clue.status):
-            ended_otherwise = clue.weight >= Weight.STOP and clue.meaning not in ("rendezvous", "crash")
+            ended_otherwise = clue.weight >= Weight.STOP and clue.meaning not in _FOLLOW_A_DEATH
         kept.append(clue)
     return kept[::-1]
 

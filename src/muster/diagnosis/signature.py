@@ -34,6 +34,7 @@ class Mark(Enum):
     TRACEBACK = "an exception follows"
     CHAIN = "the next exception comes of the last"
     IGNORED = "the next exception ends nothing"
+    BACKGROUND = "the next exception is not the main thread's"
     IN_SHARED_MEMORY = "a stack frame that allocates shared memory"
     IN_RENDEZVOUS = "a stack frame that looks for the other ranks"
     IN_NAN_CHECK = "a stack frame that checks for NaN"

@@ -44,6 +44,8 @@ def split_blocks(data: bytes) -> Iterator[bytes]:
 def chunks(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Text cut at line ends. What a progress bar overwrote is on lines of its own."""
     for chunk in _whole_lines(blocks):
+        if b"\xc2" in chunk:  # a log that was copied from a web page has no-break spaces
+            chunk = chunk.replace(b"\xc2\xa0", b" ")
         if b"\r" in chunk:
             chunk = chunk[:1] + chunk[1:].replace(b"\r\n", b"\n").replace(b"\r", b"\n" + CONTINUED)
         yield chunk

@@ -28,7 +28,7 @@ class Timeline:
         self.places: list[Clue] = []
         self.finished = False  # the work was complete before the failures began
         self.last_line = 0
-        self._steps = 0
+        self.steps = 0
         self._last_step_line = 0
         self._restarted_at: int | None = None  # the line of the latest restart
         self._announced = False  # that restart was said in so many words
@@ -55,19 +55,21 @@ class Timeline:
                 replace(traceback, meaning="user_error", weight=Weight.NOTICE, exception="Exception")
             )
         for clue in self.failures:
-            clue.age += self._steps
+            clue.age += self.steps
 
     def _failure(self, clue: Clue) -> None:
         if clue.exception or clue.meaning == "cancelled":
             prefaces = self._take_prefaces(clue)
-            if Mark.IGNORED in prefaces and clue.exception:
+            if clue.exception and (
+                Mark.IGNORED in prefaces or (Mark.BACKGROUND in prefaces and self.finished)
+            ):
                 return
             _apply(prefaces, clue)
         # An attempt that fails anew replaces the last, unless it fails only for want of a dead peer.
         anew = clue.weight >= Weight.ERROR and clue.meaning not in ("rendezvous", "network")
         if anew and self._announced and self._had_died:
             self._forget_last_attempt()
-        clue.age = -self._steps
+        clue.age = -self.steps
         self.failures.append(clue)
         self._died = self._died or clue.fatal
 
@@ -102,7 +104,7 @@ class Timeline:
             self._prefaces[mark] = clue
 
     def _step(self, line: int) -> None:
-        self._steps += 10 if line - self._last_step_line > _FAR_LINES and self._steps else 1
+        self.steps += 10 if line - self._last_step_line > _FAR_LINES and self.steps else 1
         self._last_step_line = line
         self.finished = False
         self._prefaces.pop(Mark.TRACEBACK, None)
@@ -118,7 +120,7 @@ class Timeline:
         """A script prints its last words after a crash too, so a death needs work after it to be undone."""
         if self._restarted_at is not None:
             self._forget_last_attempt()
-        if not any(clue.fatal and clue.age == -self._steps for clue in self.failures):
+        if not any(clue.fatal and clue.age == -self.steps for clue in self.failures):
             self.failures.clear()
             self._prefaces.clear()
             self.finished = True

@@ -13,7 +13,7 @@ ROWS = (
         \b(status|state)\W{1,4}preempted\b
         Preempted (by (?!PreemptionMode)|to accommodate|in order|to make room)
         PreemptionByScheduler|TERM_PREEMPT
-        (Reason\W+|Normal +|Warning +)Preempt(ed|ing)|(due to|because of) (a |spot |node )*preemption
+        (Reason\W+|Normal +|Warning +)Preempt(ed|ing)|(due to|because of) (a |spot |node )*preempt(ion)?\b
         DRAIN_NODE_REASON_PREEMPTION|PreemptionNotice|Preempt(ed|ion)(Error|Exception)
         (TPU|host) maintenance event
         compute\.instances\.preempted
@@ -30,6 +30,14 @@ ROWS = (
     *rows("preempted", Weight.STOP, r"""
         \*\*\* (JOB|STEP) .*DUE TO JOB REQUEUE
     """, fatal=True),
+    # Loose words, which can only explain a stop signal or a death that comes right after them.
+    *rows("preempted", Weight.HINT, r"""
+        \bpreempt(ed|ion|ing)\b(?! ?[:=]|.*(KV cache|seq|req))|maintenance event
+        \bspot\b[^.]{0,60}(terminat|reclaim|interrupt|evict)
+    """),
+    *rows("time_limit", Weight.HINT, r"""
+        \b(time limit|wall.?time)\b(?! ?[:=])[^.]{0,40}\b(near|approach|expir|up\b)
+    """),
     *rows("node_failure", Weight.OUTSIDE, r"""
         Node failure on (?P<host>[\w.-]+)
         \*\*\* (JOB|STEP) .*DUE TO NODE FAILURE
@@ -39,9 +47,11 @@ ROWS = (
         Nodes? (?P<host>\S+) not responding
         Nodes \S+ are still not ready|Something is wrong with the boot of the nodes
         Node (?P<host>\S+) unexpectedly rebooted|Prolog (or job env setup )?fail(ure|ed)
-        has been marked dead because|its node has died|NodeDiedError|node .*(has died|is dead)\b
+        has been marked dead because
+        its node has died|NodeDiedError|\bnode( \S+)? (has died|is dead|has crashed)\b
         \bNodeNotReady\b|\bNodeLost\b|Node is not ready|Kubelet stopped posting node status
         DeletionByTaintManager|TaintManagerEviction
+        which was running pod .*is unresponsive|DOWN\S*NOT_RESPONDING|daemon has unexpectedly failed
         (ORTE|PRTE) has lost communication with (a|its) (remote )?daemon
         Kernel panic - not syncing|Machine check.*(fatal|uncorrect)|hard LOCKUP
         Hardware Error.*(fatal|uncorrect)|MCE: Killing|hardware memory corruption
@@ -55,10 +65,10 @@ ROWS = (
     *rows("node_failure", Weight.ERROR, r"""
         ssh: connect to host (?P<host>\S+) port \d+: (No route to host|Connection (timed out|refused))
         Timeout, server (?P<host>\S+) not responding
+        Connection to (?P<host>\S+) closed by remote host
     """),
     *rows("node_failure", Weight.HINT, r"""
-        Connection to (?P<host>\S+) closed by remote host
-        client_loop: send disconnect
+        \b(node|host)\b[^.]{0,60}\b(rebooted|unreachable|not responding|NotReady|went down|powered off)
         STEPD TERMINATED ON (?P<host>\S+)
         lost communication with|step_launch_notify_io_failure
     """),
@@ -72,7 +82,7 @@ ROWS = (
         MaxRuntimeExceeded|Job attempt duration exceeded timeout
         exceeded (the |its )?max(imum)? (allowed )?(execution|run|wall).?time
         \bwall.?(clock |time )(time )?(limit )?(reached|exceeded)
-        timeout: sending signal
+        timeout: sending signal|execution took longer than|resource allocation expired
         CPU time limit exceeded
         \btime limit (has been |was )?reached\b|\b(job|training|run)( \S+)? time limit exceeded
         \b(reached|hit) (the |its )?(wall.?)?time limit|exiting program after [\d.]+ minutes
@@ -83,7 +93,7 @@ ROWS = (
         Handling auto-requeue signal|handling SIGUSR1
     """),
     *rows("cancelled", Weight.STOP, r"""
-        \*\*\* JOB \S+ ON \S+ CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*
+        \*\*\* JOB \S+ (ON \S+ )?CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*
         CANCELLED by \d+
         TERM_OWNER|TERM_ADMIN
         srun: (interrupt|sending Ctrl-C|forcing job termination)
@@ -98,10 +108,10 @@ ROWS = (
         Received \S+ death signal
         SignalException: Process \d+ got signal
         The operation was canceled
+        \*\*\* STEP \S+ ON \S+ CANCELLED AT
+        \b(received|caught|got) (signal:? )?(SIGTERM|SIGINT|SIGHUP)\b|SIGTERM (received|caught)
     """),
     *rows("cancelled", Weight.SYMPTOM, r"""
-        \*\*\* STEP \S+ ON \S+ CANCELLED AT
-        \b(received|caught|got) (signal:? )?(SIGTERM|SIGINT|SIGHUP)\b|SIGTERM received
         (worker|process) .*killed by signal: (Terminated|Hangup|Interrupt)
         ^(\s*\d+: )?Terminated\s*$|line \d+: +\d+ Terminated\b
         ^(\s*\d+: )?Hangup\s*$

@@ -38,20 +38,23 @@ ROWS = (
         Transfer.?Engine.*(failed|timeout)|NIXL_ERR_(REMOTE|BACKEND)
         (requests\.exceptions|httpx)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
         (urllib3\.exceptions|httpcore)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
+        \[Errno 110\]
+        ReadTimeoutError:
         EndpointConnectionError|ConnectTimeoutError|NameResolutionError|URLError: <urlopen error
         Temporary failure in name resolution|Could not resolve host
         couldn't connect to 'https?:
         HTTPError: 50[234] Server Error
     """),
     *rows("network", Weight.HINT, r"""
+        NCCL WARN (NET/(Socket|IB) ?: (?!No device)|Connect to .*failed|Net ?: )
         \b(ib\d|mlx5_\w+|eth\d|en[ops]\w+|port \d)\b.* Link (is )?down
     """),
     *rows("collective_timeout", Weight.WAIT, r"""
-        Watchdog caught collective operation timeout
+        caught collective operation timeout
         Timeout at NCCL work|ran for \d+ milliseconds before timing out
         \b(?P<rank>\d+) failed to pass monitoredBarrier|monitoredBarrier.* timed out
         Timed out waiting \d+ ?ms for (recv|send) operation
-        Application timeout caused pair closure
+        Application timeout caused pair closure|gloo/transport/.*(Read|Write) timeout
         (NCCL|RCCL|HCCL)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
         (collective|all.?reduce|all.?gather)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
         (Received|Observed) (a|flight recorder) dump signal.*(collective timeout|from another rank)
@@ -89,13 +92,14 @@ ROWS = (
         Barrier timed out|DEADLINE_EXCEEDED.*(RegisterTask|connect|coordinat|GetKeyValue)
         (connect|connecting) to (the )?(coordinat|distributed service).*(fail|time)
         Failed to connect to (the )?(GCS|coordinator|master|head node)|Unable to connect to GCS
-        Did not receive response from front-end process
+        Did not receive response from front-end process|Timed out waiting for engine
+        (worker group|cluster|rendezvous)( \w+)? (startup|start|init\w*) timed out
         (PMIx?|PMI2)_Init.* (failed|error)
     """),
     # Echoes: what the living say about a dead peer. They count only when nothing else does.
     *rows("rendezvous", Weight.SYMPTOM, r"""
         Rendezvous(Connection|Closed)Error(?!\.\s*$)|connection to the C10d store has failed
-        retrieving ncclUniqueId from
+        retrieving ncclUniqueId from|(distributed|coordination) service (detected fatal|agent in error)
         gaierror|Name or service not known
         (socketStartConnect|socketPollConnect|DistNetworkError|Gloo).*Connection refused
     """),
@@ -110,7 +114,7 @@ ROWS = (
         DistNetworkError|DistBackendError|gloo::IoException
         gloo/transport/.*(error|timed out|closed)
         BrokenPipeError|ConnectionResetError|ConnectionRefusedError|ConnectionAbortedError
-        failed to recv, got 0 bytes
+        failed to recv, got 0 bytes|client_loop: send disconnect
         UNAVAILABLE: .*(connect|Socket closed|heartbeat)|stopped sending heartbeats
         (RuntimeError|ProcessGroup\w+): .*\b(NCCL|RCCL|Gloo) (error|failure)
     """),

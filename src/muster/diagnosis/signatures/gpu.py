@@ -102,7 +102,7 @@ ROWS = (
         not compiled with (CUDA|ROCm)|doesn't have NCCL built in|no GPUs found
         couldn't communicate with the NVIDIA driver|Failed to initialize NVML
         system not yet initialized|SYSTEM_NOT_READY
-        CUDA driver initialization failed|Failed to infer device type
+        CUDA unknown error|CUDA driver initialization failed|Failed to infer device type
         Unable to initialize backend '(cuda|gpu|rocm|tpu)
         (cuDNN|CUDA|cuBLAS|NCCL) version (incompatibility|mismatch)|CUDAMismatchException
         CUDA version .*(mismatches|does not match) the version
@@ -117,25 +117,35 @@ ROWS = (
         Could not (find|load) (the )?(ptxas|nvcc|libcud\w+)|libcuda\.so cannot found
     """),
     *rows("gpu_oom", Weight.ERROR, r"""
+        (failed|unable) to allocate .*\b(GPU|cuda|device|KV cache|HBM|VRAM)\b
         (RuntimeError|Exception): [^.'"]{0,200}\b(out of memory|OOM)\b
     """),
     *rows("gpu_fault", Weight.ERROR, r"""
+        nvmlDevice\w+(\(\d*\))? failed: Unknown Error|Remapping Failure Occurred +: Yes
         device\(s\) is/are busy or unavailable|devices are busy or unavailable
-        CUDA unknown error|CUDA error: unknown error|CUDA_ERROR_UNKNOWN
+        CUDA error: unknown error|CUDA_ERROR_UNKNOWN
     """),
     *rows("user_error", Weight.ERROR, r"""
         invalid device ordinal|Duplicate GPU detected
         Cannot re-initialize CUDA in forked subprocess
     """),
     *rows("cuda_error", Weight.ERROR, r"""
-        \b(CUDA|HIP|cuDNN|cuBLAS\w*)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
-        \b(cuSOLVER|cuSPARSE)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
-        \b(cuFFT|CUTLASS)( runtime| driver| kernel)? (error|failure) ?[:(\d'"](?! ?driver shut)
+        \bCUDA( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
+        \bHIP( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
+        \bcuDNN( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
+        \bcuBLAS\w*( runtime| driver| kernel| call| Frontend)? error ?[:(\d'"](?! ?driver shut)
+        \bcuBLAS\w*( runtime| driver| kernel| call| Frontend)? (failure|failed) ?[:(\d'"](?! ?driver shut)
+        \bcuSOLVER( runtime| driver| kernel| call| Frontend)? error ?[:(\d'"](?! ?driver shut)
+        \bcuSOLVER( runtime| driver| kernel| call| Frontend)? (failure|failed) ?[:(\d'"](?! ?driver shut)
+        \bcuSPARSE( runtime| driver| kernel| call| Frontend)? error ?[:(\d'"](?! ?driver shut)
+        \bcuSPARSE( runtime| driver| kernel| call| Frontend)? (failure|failed) ?[:(\d'"](?! ?driver shut)
+        \bcuFFT( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
+        \bCUTLASS( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
         (BLAS|BLASLT|DNN|SPARSE|SOLVER)_STATUS_(?!SUCCESS)[A-Z_]+
         (?-i:CUDA_ERROR_(?!DEINIT)[A-Z]|hipError[A-Z]|cudaError[A-Z])
         Triton Error \[(CUDA|HIP)\]|Failed: (Cuda|HIP) error |GPUassert: |TORCH_CUDA_CHECK failed
         torch\.AcceleratorError
-        miopenStatus(?!Success)
+        miopenStatus(?!Success)|OutOfResources: out of resource
         unable to find (an engine|a valid cuDNN algorithm)
         operation (not permitted when stream is capturing|failed due to a previous error during capture)
     """),

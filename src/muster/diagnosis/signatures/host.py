@@ -5,6 +5,8 @@ from muster.diagnosis.signature import Weight, rows
 # fmt: off
 ROWS = (
     *rows("shared_memory", Weight.ROOT, r"""
+        Unexpected bus error encountered in worker|Shared memory manager connection
+        unable to (resize|write to) file <filename not specified>
         (insufficient|out of|not enough) shared memory(?!, Required)
         unable to (write to|open shared memory|mmap.* from|resize) .*</(torch_|dev/shm)
         unable to allocate shared memory
@@ -17,7 +19,7 @@ ROWS = (
         posix_fallocate failed
         Failed to (create|open|allocate|map|resize) .*(shared.memory|\bshm\b)
         (shared.memory|\bshm\b).* (is too small|is full|exhausted|size is (insufficient|not enough))
-        Not enough memory to write.*/dev/shm|ObjectStoreFullError
+        Not enough memory to write.*/dev/shm|ObjectStoreFullError|exceeds memory available in /dev/shm
         object store.* exceeds /dev/shm size
         DataLoader worker .*killed by signal: Bus error
     """),
@@ -51,8 +53,14 @@ ROWS = (
         RayOutOfMemoryError|(malloc|realloc) of size \d+ failed|Failed to malloc \d+ bytes
     """),
     # Nearly always the kernel's doing, but no proof of it.
-    *rows("host_oom", Weight.WAIT, r"""
+    *rows("host_oom", Weight.ERROR, r"""
+        hit memory limit at least once|Memory allocation still failed
+        (out of|not enough|insufficient) (host|CPU|system) (memory|RAM)
+    """),
+    *rows("host_oom", Weight.ERROR, r"""
         (worker|process) .*killed by signal: Killed
+    """, fatal=True),
+    *rows("host_oom", Weight.WAIT, r"""
         line \d+: +\d+ Killed\b
         ^(\s*\d+: )?Killed\s*$
     """, fatal=True),
@@ -78,7 +86,7 @@ ROWS = (
         \d requested and \d+ written
         Error while serializing: .*(I/?O ?error|os error)|\bStorageFull\b|\bQuotaExceeded\b
         \[Errno (30|28|116|121|122)\]|\(os error (5|28|30|116|122)\)
-        Transport endpoint is not connected: ['"]/
+        \[Errno 107\] Transport endpoint|No locks available
     """),
     *rows("disk", Weight.HINT, r"""
         nfs: server \S+ not responding
@@ -101,7 +109,7 @@ ROWS = (
         Error: (initializing source|short-name|statfs |no container with|.*image not known|writing blob)
         Error: No such (container|image)
         cannot set up namespace|potentially insufficient UIDs
-        ^(\s*\d+: )?exec \S+: (exec format error|no such file)|exec user process caused
+        \bexec /\S+: (exec format error|no such file)|exec user process caused
         unrecognized option '--container-
         (docker|podman|enroot|apptainer|singularity): (command not found|Error\b|invalid|unknown)
         Error: (failed|unable) to (start|create) container
@@ -110,7 +118,8 @@ ROWS = (
         (shifter|ch-run)\S*: error|FAILED to lookup docker image
     """),
     *rows("container", Weight.ERROR, r"""
-        pyxis: (couldn't|container start failed|child \d+ failed)|spank_pyxis\.so.*failed
+        Unable to attach or mount volumes|\bStartError\b
+        error: pyxis: (?!printing| +\[(INFO|WARN))|spank_pyxis\.so.*failed
     """),
     *rows("environment", Weight.ROOT, r"""
         (ModuleNotFound|\bImport)Error(:|\s*$)|No module named\b|PackageNotFoundError|DistributionNotFound
@@ -137,7 +146,8 @@ ROWS = (
         cannot allocate memory in static TLS block
         Fatal Python error: (init_fs_encoding|Failed to import)
         OMP: Error #|MKL_THREADING_LAYER=INTEL is incompatible
-        CUDA Setup failed despite
+        CUDA Setup failed despite|bin/\S+: Permission denied
+        Command '\['\S*(gcc|g\+\+|nvcc|ninja|ptxas|ldconfig)'.*non-zero exit
         was not built with SLURM's PMI support
         module '(torch|numpy|jax|jaxlib|triton|transformers|scipy|pyarrow|distutils)[\w.]*' has no attribute
         '_OpNamespace' .*object has no attribute

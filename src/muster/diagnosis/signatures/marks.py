@@ -45,7 +45,10 @@ ROWS = (
     *rows(Mark.IGNORED, Weight.SYMPTOM, r"""
         Exception ignored (in|on|while)|Error in atexit|--- Logging error ---
         Task exception was never retrieved|Exception occurred during processing of request
-        WON'T CONVERT
+        WON'T CONVERT|, in _run_finalizers
+    """),
+    *rows(Mark.BACKGROUND, Weight.SYMPTOM, r"""
+        Exception in (thread|callback)|ERROR Internal wandb error
     """),
     *rows(Mark.CHAIN, Weight.SYMPTOM, r"""
         During handling of the above exception|was the direct cause of the following exception

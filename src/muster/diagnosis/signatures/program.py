@@ -16,7 +16,7 @@ ROWS = (
         contains? (either )?\W?(nan|inf|infinity|non.?finite)s?\b
         returned nan values|had (NaN|Inf) values|invalid value \(nan\)
         loss scale (already )?at minimum|Minimum loss scale reached
-        FloatingPointError
+        FloatingPointError|LinAlgError: .*(positive.definite|converge|singular)
         (gradients?|norm)\b.* (is|are) (non.?finite|nan|not finite)\b
         \b(loss|training|model|run) (has )?(diverged|exploded)|loss is probably exploding
         cannot convert float (NaN|infinity) to integer|contains invalid numeric entries
@@ -33,8 +33,9 @@ ROWS = (
     """),
     *rows("crash", Weight.ERROR, r"""
         Segmentation fault|segfault at [\da-f]+|Segfault encountered
+        \*\*\* SIG(SEGV|ILL|FPE)\b
         SIG(SEGV|ILL|FPE) received|(caught|received|fatal) signal:? (11|4|8|SIGSEGV)\b
-        Illegal instruction( +\(core dumped\)|\s*$|:)|Fatal Python error: (Illegal|Floating|(?-i:_?Py))
+        Illegal instruction( +\(core dumped\)|\s*$|:)|Fatal Python error: (?!Abort|Bus|Fatal|init_|Failed)\w
         Floating.point exception( +\(core dumped\)|\s*$|:)
         double free or corruption|free\(\): (invalid|double free|corrupted)|munmap_chunk\(\): invalid
         malloc\w*\(\): (invalid|corrupted|memory corruption|unaligned|unsorted|mismatching|smallbin)
@@ -45,6 +46,7 @@ ROWS = (
         LLVM ERROR: |thread '.*' .*panicked at
     """, fatal=True),
     *rows("crash", Weight.WAIT, r"""
+        after throwing an instance of 'std::(length_error|out_of_range|logic_error|invalid_arg|bad_(?!alloc))
         \.(c|cc|cpp|h|hpp):\d+: .*Assertion .*failed
         \bF\d{4} .*Check failed
     """, fatal=True),
@@ -90,11 +92,11 @@ ROWS = (
     # The cause follows from `status`.
     *rows("user_error", Weight.SYMPTOM, r"""
         failed \(exitcode: (?P<status>-?\d+)\) local_rank: (?P<local>\d+)
-        srun: error: (?P<host>[\w.-]+): tasks? (?P<task>\d+)[\d,-]*: (Exited with exit code )?(?P<status>\d+|[A-Z].*)
+        srun: error: (?P<host>[\w.-]+): tasks? (?P<task>\d+)[\d,-]*: (?P<status>[A-Z].*)
         exits with return code = (?P<status>-?\d+)
         process (?P<local>\d+) terminated with (signal|exit code) (?P<status>\w+)
         process rank (?P<rank>\d+) with PID \d+ on node (?P<host>\S+) exited on (?P<status>signal \d+)
-        (?P<host>[\w.-]{1,80}): rank (?P<rank>\d+) (died from|exited with code) (?P<status>(signal )?\d+)
+        (?<!\S)(?P<host>[\w.-]+): rank (?P<rank>\d+) (died from|exited with code) (?P<status>(signal )?\d+)
         Child process with PID \d+ terminated with code (?P<status>-?\d+)
     """, fatal=True),
     *rows("user_error", Weight.SYMPTOM, r"""
