@@ -57,6 +57,7 @@ def brief(verdict):
         (1, [OOM, WORKER_DIED], "gpu_oom", 11),
         (1, [OOM, "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: "], "gpu_oom", None),
         (1, [ECHO], "network", 8),
+        (255, ["ssh: connect to host git.example port 22: No route to host"], "network", 8),
         (3, [OOM, "step 1 loss=2.0", "step 2 loss=1.9"], "user_error", 8),
         (3, ["WARNING: CUDA out of memory, retrying"], "user_error", 8),
         (139, ["job.sh: line 1: module: command not found"], "crash", 8),

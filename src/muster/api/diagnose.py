@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from muster.diagnosis import advice, scheduler_cause, statuses
+from muster.diagnosis.attempt import quoted_line
 from muster.diagnosis.log import Finding, LogReader
 from muster.diagnosis.ranking import is_echo
 from muster.diagnosis.text import line_of, read_blocks, tail
@@ -90,10 +91,11 @@ def _of_runs(name: str) -> list[Diagnosis]:
 def _of_run(run: RunRecord, folder: RunFolder) -> Diagnosis:
     """A run was judged when it ended, with more evidence than its logs hold."""
     found = Diagnosis(None, run.cause, run.rank, run.host, run.evidence, None, run.advice, run.id, run.state)
+    quoted = quoted_line(run.evidence or "")
     for attempt in map(folder.attempt, folder.attempts()[-1:]):
         logs = [attempt.log(task) for task in ([run.task] if run.task else attempt.tasks()[:1])]
         for path in filter(os.path.isfile, [*logs, attempt.launcher_log]):
-            line = line_of(run.evidence, path) if run.evidence else None
+            line = line_of(quoted, path) if quoted else None
             if line or found.file is None:
                 found.file, found.line = path, line
             if line:

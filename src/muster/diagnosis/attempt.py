@@ -70,10 +70,8 @@ def _from_logs(
     reader = LogReader(signatures)
     end, found = first, _read_task(reader, attempt, first, tail(attempt.log(first.name), _FIRST_LOG_BYTES))
     if _may_be_echo(first, found):
-        end, found = _root_among(reader, attempt, [peer for peer in ends if peer is not first]) or (
-            end,
-            found,
-        )
+        peers = [peer for peer in ends if peer is not first]
+        end, found = _root_among(reader, attempt, peers) or (end, found)
     if end.fault and end.stopped is None:
         return _blame(end, end.fault, end.message, None)
 
@@ -189,7 +187,12 @@ def _rank(end: TaskEnd, found: Finding | None) -> int | None:
 
 def _follow_accusation(verdict: Verdict, found: Finding, ends: Sequence[TaskEnd]) -> None:
     """Some messages name a rank or a host other than their own."""
-    if found.cause == "node_failure" and ("host" in found.clue.facts or found.clue.weight is not Weight.SITE):
+    if found.cause == "node_failure" and found.clue.weight <= Weight.ERROR:
+        # The keepers would know of a lost host of this run, so the program has lost some other.
+        verdict.cause, verdict.advice = "network", advice("network")
+    elif found.cause == "node_failure" and (
+        "host" in found.clue.facts or found.clue.weight is not Weight.SITE
+    ):
         verdict.rank, verdict.host = None, found.culprit.host
     elif found.cause == "collective_timeout" and "rank" in found.clue.facts:
         rank = verdict.rank = found.clue.origin.rank or 0
@@ -203,6 +206,11 @@ def _last_words(attempt: AttemptFolder, end: TaskEnd) -> str:
     ending = f"{end.name} {statuses.describe(end.exit_code)}"
     lines = uncoloured(tail(attempt.log(end.name), 4096)).decode(errors="replace").strip().splitlines()
     return f"{ending} after: {lines[-1].strip()}" if lines else ending
+
+
+def quoted_line(evidence: str) -> str:
+    """The part of a verdict's evidence that stands in the log."""
+    return re.sub(r"^\S+ (exited with status \d+|was killed by \w+) after: ", "", evidence)
 
 
 def _recorded_error(attempt: AttemptFolder, end: TaskEnd) -> str | None:

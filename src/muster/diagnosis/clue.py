@@ -8,6 +8,24 @@ from dataclasses import dataclass, field
 from muster.diagnosis.signature import Mark, Weight
 
 EVIDENCE_CHARS = 500
+STOPS = frozenset({"time_limit", "preempted", "node_failure", "cancelled"})  # causes from outside the job
+# Unlike a RuntimeError, these are hardly ever another failure in disguise.
+_PLAIN_BUGS = frozenset(
+    {
+        "AssertionError",
+        "AttributeError",
+        "FileNotFoundError",
+        "IndexError",
+        "KeyError",
+        "NameError",
+        "NotImplementedError",
+        "SyntaxError",
+        "TypeError",
+        "UnboundLocalError",
+        "ValueError",
+        "ZeroDivisionError",
+    }
+)
 
 
 @dataclass
@@ -43,6 +61,11 @@ class Clue:
     advice: str | None = None
     age: int = 0  # how many steps of work came after it
     superseded: bool = False  # a program started, and did work, after it
+
+    @property
+    def is_plain_bug(self) -> bool:
+        uncaught = not (self.chained or self.logged)
+        return self.meaning == "user_error" and self.exception in _PLAIN_BUGS and uncaught
 
 
 def excerpt(text: str, at: int = 0) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from muster.diagnosis import statuses
-from muster.diagnosis.clue import Clue, Origin, excerpt
+from muster.diagnosis.clue import STOPS, Clue, Origin, excerpt
 from muster.diagnosis.signature import Mark, Signature, Weight
 
 _HEAD_CHARS = 400  # how far before a match its context is sought
@@ -56,19 +56,19 @@ _QUOTATION = re.compile(
 )
 # In the same sentence, these make it a possibility or a denial.
 _SUPPOSITION = re.compile(
-    r"\b(?:(?<!as )if|in case|when you|should you|to (?:avoid|prevent)|avoids?|prevents?|may|might|could(?! not)"
-    r"|can (?:cause|lead|happen|result)|will (?:be|cause|abort|stop|exit)|would|whether|possibl[ey]"
+    r"\b(?:(?<!as )if|in case|when you|should you|to (?:avoid|prevent)|avoids?|prevents?|may|might"
+    r"|could(?! not)|can (?:cause|lead|happen|result)|will (?:be|cause|abort|stop|exit)|would|whether|possibl[ey]"
     r"|(?:check(?:s|ing)?|watch(?:ing)?|scan(?:ning)?|monitor(?:ing)?|listening) for|handler for)\b[^.:]*$"
     r"|\b(?:no|(?:found|with|detected) 0|zero|without|not|never) (?:\w+ )?$",
     re.IGNORECASE,
 )
 _SETTING = re.compile(
-    r"\w*(?: errors?| events?| count)?['\"]?\s*(?:[:=]|\.{3,})\s*(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)",
+    r"\w*(?: errors?| events?| count)?['\"]?\s*(?:[:=]|\.{3,})\s*"
+    r"(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)",
     re.IGNORECASE,
 )
 # Schedulers and watchdogs announce these calmly, at any level.
 _ANNOUNCED = frozenset({"cancelled", "hang", "time_limit"})
-_FROM_OUTSIDE = frozenset({"preempted", "time_limit", "node_failure"})
 
 
 def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue | None:
@@ -87,7 +87,7 @@ def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue |
     clue = max(filter(None, failures), key=lambda failure: failure.weight, default=None)
     if raised and not _is_handled(text, raised.start(1), raised):
         if clue and clue.weight is Weight.HINT:  # an exception is a failure, whatever words it uses
-            clue = None if clue.meaning in _FROM_OUTSIDE else replace(clue, weight=Weight.ERROR)
+            clue = None if clue.meaning in STOPS else replace(clue, weight=Weight.ERROR)
         clue = clue or Clue("user_error", Weight.ERROR, number, excerpt(text), origin_of(text))
         head = text[: raised.start(1)]
         clue.exception = raised[1]

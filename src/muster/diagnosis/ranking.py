@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from muster.diagnosis.clue import Clue
+from muster.diagnosis.aftermath import without_aftermath
+from muster.diagnosis.clue import STOPS, Clue
 from muster.diagnosis.signature import Weight
-from muster.diagnosis.statuses import SIGKILLED
 from muster.diagnosis.timeline import Timeline
 
 _SURVIVED_STEPS = 2  # one more step may have been on its way already
@@ -17,30 +16,7 @@ _LAST_WORDS_LINES = 12  # a message that is no exception shows a failure only if
 _OFTEN_CAUGHT = frozenset({"environment", "network", "rendezvous"})
 _SELDOM_CAUGHT = frozenset({"gpu_oom", "host_oom", "cuda_error", "gpu_fault"})
 _FOLLOW_A_DEATH = frozenset({"rendezvous", "collective_timeout", "crash"})
-_STALLING = frozenset(
-    {"network", "disk", "gpu_oom", "collective_timeout"}
-)  # these explain a rank's own timeout
-_STOPS = frozenset({"time_limit", "preempted", "node_failure", "cancelled"})
-_SURVIVABLE = frozenset(
-    {"environment", "disk", "network", "rendezvous", "numerics", "gpu_oom", "shared_memory"}
-)
-# Unlike a RuntimeError, these are hardly ever another failure in disguise.
-_PLAIN_BUGS = frozenset(
-    {
-        "AssertionError",
-        "AttributeError",
-        "FileNotFoundError",
-        "IndexError",
-        "KeyError",
-        "NameError",
-        "NotImplementedError",
-        "SyntaxError",
-        "TypeError",
-        "UnboundLocalError",
-        "ValueError",
-        "ZeroDivisionError",
-    }
-)
+_SURVIVABLE = _OFTEN_CAUGHT | {"disk", "gpu_oom", "shared_memory"}
 
 
 def root_cause(timeline: Timeline, *, died: bool = False) -> Clue | None:
@@ -50,23 +26,24 @@ def root_cause(timeline: Timeline, *, died: bool = False) -> Clue | None:
     """
     recent = [clue for clue in timeline.failures if clue.age < _SURVIVED_STEPS]
     died = died or (not timeline.finished and any(clue.fatal and not clue.logged for clue in recent))
-    recent = _without_complaints(_without_aftermath(recent), timeline.last_line)
+    recent = _without_complaints(without_aftermath(recent), timeline.last_line)
     if not (died or any(_shows_failure(clue, timeline) for clue in recent)):
         recent = []
     best = _heaviest(recent, timeline)
-    if best is None or is_echo(best):
+    if best is None or is_echo(best) or best.meaning == "cancelled":
         # Other ranks can work on after one has died, so look further back.
         older = [clue for clue in timeline.failures if _still_counts(clue, best, died)]
-        return _heaviest([*_without_aftermath(older), *recent], timeline)
+        return _heaviest([*without_aftermath(older), *recent], timeline)
     return best
 
 
 def is_echo(clue: Clue) -> bool:
     """Whether this is what a process says when the trouble lies with another."""
-    return clue.weight <= Weight.HINT or (clue.weight is Weight.WAIT and clue.meaning not in _STOPS)
+    return clue.weight <= Weight.HINT or (clue.weight is Weight.WAIT and clue.meaning not in STOPS)
 
 
 def _shows_failure(clue: Clue, timeline: Timeline) -> bool:
+    """Whether this alone is enough to call a log failed."""
     if timeline.finished:  # peers leave, and servers are stopped
         if clue.meaning in ("cancelled", "network", "rendezvous") or clue.weight is Weight.NOTICE:
             return False
@@ -82,8 +59,11 @@ def _shows_failure(clue: Clue, timeline: Timeline) -> bool:
 
 
 def _still_counts(old: Clue, recent: Clue | None, died: bool) -> bool:
+    """Whether a failure that work followed may yet explain `recent`, the best of the latest clues."""
     if old.age < _SURVIVED_STEPS or old.logged:
         return False
+    if recent and recent.meaning == "cancelled":  # work can go on for a grace period
+        return old.fatal and old.age <= _BUFFERED_STEPS and not old.superseded
     if old.superseded and (recent is None or recent.weight is Weight.WAIT):
         return False
     if old.weight is Weight.SITE:
@@ -105,66 +85,8 @@ def _heaviest(clues: Sequence[Clue], timeline: Timeline) -> Clue | None:
 
     best = max(_without_survived(clues), key=precedence, default=None)
     if best and best.meaning == "cancelled" and not best.fatal:  # any word of why is better than none
-        return next((clue for clue in clues if clue.meaning in _STOPS - {"cancelled"}), best)
+        return next((clue for clue in clues if clue.meaning in STOPS - {"cancelled"}), best)
     return best
-
-
-def _without_aftermath(clues: Sequence[Clue]) -> list[Clue]:
-    """Drop what a process suffers because it was being stopped, or had lost a peer."""
-    kept: list[Clue] = []
-    stop: Clue | None = None
-    exited = killed = signalled = lost = False
-    timed_out: set[int | None] = set()
-    for clue in clues:
-        if clue.meaning == "cancelled" and exited and not clue.fatal:  # the launcher is clearing up
-            clue = replace(clue, weight=Weight.SYMPTOM)
-        if clue.meaning == "network" and killed:
-            clue = replace(clue, weight=Weight.SYMPTOM)
-        if lost and _is_wrapper(clue):
-            continue
-        if not _is_report(clue):
-            gave_up = clue.origin.rank in timed_out and (clue.origin.rank is not None or not clue.exception)
-            if (stop and _comes_of(stop, clue)) or (signalled and clue.status == SIGKILLED):
-                continue
-            if (gave_up or (timed_out and clue.status == SIGKILLED)) and clue.meaning not in _STALLING:
-                continue
-        kept.append(clue)
-        if (
-            clue.meaning in _STOPS
-            and clue.weight >= Weight.STOP
-            and not clue.age
-            and not (stop and stop.fatal)
-        ):
-            stop = clue
-        signalled = signalled or clue.meaning == "cancelled"
-        lost = lost or clue.weight is Weight.WAIT or (clue.fatal and clue.meaning == "crash")
-        killed = killed or clue.status == SIGKILLED
-        exited = exited or (clue.status is not None and clue.meaning != "cancelled")
-        if clue.meaning == "collective_timeout" and clue.weight is Weight.WAIT:
-            timed_out.add(clue.origin.rank)
-    return kept
-
-
-def _is_report(clue: Clue) -> bool:
-    """The scheduler and the kernel give their reasons after the event."""
-    if clue.meaning in _STOPS or clue.weight >= Weight.HARDWARE:
-        return True
-    return clue.meaning == "host_oom" and clue.weight is Weight.ROOT and clue.fatal
-
-
-def _is_wrapper(clue: Clue) -> bool:
-    """A driver's or a handler's own words for a failure that it was told of."""
-    if clue.meaning != "user_error" or clue.weight is not Weight.ERROR or clue.exception is None:
-        return False
-    worker = (clue.origin.rank, clue.origin.local, clue.origin.task) != (None, None, None)
-    return clue.chained or not (worker or clue.exception in _PLAIN_BUGS)
-
-
-def _comes_of(stop: Clue, clue: Clue) -> bool:
-    """A bare SIGTERM may be srun's answer to a failure whose traceback is still on its way."""
-    if stop.fatal or "KeyboardInterrupt" in stop.text or clue.chained or not clue.exception:
-        return True
-    return clue.weight < Weight.ROOT and not _is_plain_bug(clue)
 
 
 def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
@@ -187,15 +109,9 @@ def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
 def _without_survived(clues: Sequence[Clue]) -> list[Clue]:
     """A process that dies of a bug has lived through what it complained of, and its peers then lose it."""
     for at, death in enumerate(clues):
-        if _is_plain_bug(death) or (death.meaning == "crash" and death.weight is Weight.ERROR):
+        if death.is_plain_bug or (death.meaning == "crash" and death.weight is Weight.ERROR):
             return [*(clue for clue in clues[:at] if not _yields_to(death, clue)), *clues[at:]]
     return list(clues)
-
-
-def _is_plain_bug(clue: Clue) -> bool:
-    return (
-        clue.meaning == "user_error" and clue.exception in _PLAIN_BUGS and not (clue.chained or clue.logged)
-    )
 
 
 def _yields_to(death: Clue, earlier: Clue) -> bool:
@@ -209,7 +125,7 @@ def _yields_to(death: Clue, earlier: Clue) -> bool:
         return earlier.meaning in _SURVIVABLE
     # The same process raised again, so it had caught the first. Two alike are two ranks with one bug.
     if earlier.meaning == "user_error":
-        caught = not _is_plain_bug(earlier)
+        caught = not earlier.is_plain_bug
     else:
         caught = earlier.meaning in _OFTEN_CAUGHT or earlier.age > death.age
     return caught and (earlier.origin == death.origin or death.fatal)
