@@ -10,6 +10,7 @@ from pathlib import Path
 from muster.api.metrics import runs_named
 from muster.diagnosis.log import Finding, LogReader
 from muster.diagnosis.remedies import advice
+from muster.diagnosis.text import read_blocks
 from muster.record.errors import MusterError
 from muster.record.layout import SubmissionFolder
 from muster.record.serving import is_serving
@@ -101,9 +102,9 @@ def _path_rows(path: Path, peak_tflops: float | None, *, qualify: bool) -> list[
 
 def _first_finding(logs: tuple[Path, ...], died: bool) -> Finding | None:
     for log in filter(Path.is_file, logs):
-        with contextlib.suppress(OSError), open(log, "rb") as stream:
+        with contextlib.suppress(OSError, MusterError), open(log, "rb") as stream:
             # Where there are several logs, any one may be of a process that was healthy.
-            if finding := LogReader().diagnose(stream, died=died and len(logs) == 1):
+            if finding := LogReader().diagnose(read_blocks(stream), died=died and len(logs) == 1):
                 return finding
     return None
 
