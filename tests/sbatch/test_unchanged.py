@@ -150,3 +150,11 @@ def test_ranks_receive_the_same_before_and_after_import(slurm, launch, names):
     after = sorted(re.findall(r"seen \[.*", slurm.muster("run", "--on", "slurm", "job.yaml").stdout))
     assert len(before) == 4
     assert after == before
+
+
+def test_a_script_that_requeues_itself_runs_again(slurm):
+    slurm.write(
+        "job.sh", '#!/bin/bash\n[ "$SLURM_RESTART_COUNT" ] || { scontrol requeue $SLURM_JOB_ID; sleep 300; }'
+    )
+    [run] = slurm.json("run", "job.sh")
+    assert (run["state"], run["attempts"]) == ("succeeded", 2)

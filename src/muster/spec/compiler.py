@@ -206,6 +206,12 @@ class _Planner:
         for option, key in (("mem", "mem"), ("mem-per-cpu", "mem"), ("cpus-per-task", "cpus_per_task")):
             if option in options and key in keys:
                 raise self._document.place_of("slurm", option).error(f"it conflicts with the job key `{key}`")
+        calls_srun = self._script or (keys.get("per") == "job" and not keys.get("services"))
+        for option in ("ntasks", "ntasks-per-node"):
+            if option in options and not calls_srun:
+                raise self._document.place_of("slurm", option).error(
+                    f"--{option} cannot be set here; use `per: rank` and `procs_per_node`, or `per: job`"
+                )
         if keys.get("time") == 0:
             options["time"] = "UNLIMITED"  # with no --time, Slurm would apply the partition's default
         return options

@@ -13,8 +13,6 @@ from muster.spec.values import TRUTHS
 _TASKS = "use `per: rank` and `procs_per_node`"
 _OWNED_BY_BOTH = {
     "nodes": "use the job key `nodes`",
-    "ntasks": _TASKS,
-    "ntasks-per-node": _TASKS,
     "tasks-per-node": _TASKS,
     "gpus-per-node": "use the job key `gpus_per_node`",
     "time": "use the job key `time`",
@@ -38,6 +36,8 @@ OWNED_BY_SBATCH = {
 }
 OWNED_BY_SRUN = {
     **_OWNED_BY_BOTH,
+    "ntasks": _TASKS,
+    "ntasks-per-node": _TASKS,
     "nodelist": "put it under `slurm`",
     "relative": "Muster places the tasks",
     "jobid": "tasks run in the run's own allocation",

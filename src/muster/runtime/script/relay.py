@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import subprocess
 import threading
+import time
 from typing import Any
 
 from muster.record.plan import Stop
@@ -14,11 +16,14 @@ from muster.runtime.script.shim import NOTICES, STOPS
 
 
 class Relay:
-    def __init__(self, stop: Stop, job_id: str | None) -> None:
+    def __init__(self, stop: Stop, job_id: str | None, requeue: str) -> None:
+        """`requeue` is the file whose appearance ends the script."""
         self._stop_signal = signal.Signals[f"SIG{stop.signal}"]
         self._signals = {*STOPS, *NOTICES, self._stop_signal} - {signal.SIGKILL}
         self._job_id = job_id
-        self.stopping = False
+        self._requeue, self._grace = requeue, stop.grace
+        self._stopping = False
+        self._kill_at = math.inf
 
     def start(self, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
         signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
@@ -28,6 +33,16 @@ class Relay:
         threading.Thread(target=self._listen, daemon=True).start()
         return self._shell
 
+    def has_ended(self) -> bool:
+        """Not after a stop: steps may still be saving their work when the shell is gone."""
+        if not self._stopping and os.path.exists(self._requeue):
+            self._stopping, self._kill_at = True, time.monotonic() + self._grace
+            self._stop_everything(signal.SIGTERM)
+        if time.monotonic() > self._kill_at:
+            self._shell.kill()
+            return True
+        return self._shell.poll() is not None and not self._stopping
+
     def _listen(self) -> None:
         while True:
             if hasattr(signal, "sigwaitinfo"):
@@ -36,7 +51,7 @@ class Relay:
             else:  # macOS, where there is no Slurm to send one
                 number, from_keeper = signal.sigwait(self._signals), True
             is_stop = number in (self._stop_signal, signal.SIGTERM)
-            self.stopping = self.stopping or is_stop
+            self._stopping = self._stopping or is_stop
             # Slurm signals every task by itself, and a second SIGTERM makes trainers abandon a checkpoint.
             if is_stop and from_keeper:
                 self._stop_everything(number)

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 
 from muster.runtime import programs
 from muster.runtime.script.outline import fingerprint
-from muster.runtime.script.steps import Step
+from muster.runtime.script.steps import REQUEUE, Step
 
 SWITCH = "MUSTER_CHECK_STEPS"
 _LINES = "MUSTER_SCRIPT_LINES"
@@ -44,6 +44,13 @@ def install(folder: str, env: Mapping[str, str]) -> dict[str, str]:
         if real := shutil.which(name, path=path):
             body = f'echo >>{shlex.quote(folder)}/kills; exec {shlex.quote(real)} "$@"'
             _write_program(f"{folder}/bin/{name}", body)
+    if real := shutil.which("scontrol", path=path):
+        # Muster's jobs cannot be requeued. The wrapper ends the attempt instead, and a retry follows.
+        _write_program(
+            f"{folder}/bin/scontrol",
+            'case "$*" in "requeue $SLURM_JOB_ID" | "requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID")\n'
+            f'  : >{shlex.quote(folder)}/{REQUEUE}; exit;;\nesac\nexec {shlex.quote(real)} "$@"',
+        )
     with open(f"{folder}/prologue", "w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(_prologue(srun, bool(has_slurm), env.get("BASH_ENV")))
     return {**env, "PATH": f"{folder}/bin:{path}", "BASH_ENV": f"{folder}/prologue"}

@@ -10,7 +10,10 @@ from dataclasses import dataclass, field
 from muster.record import codec, files
 from muster.record.layout import AttemptFolder
 from muster.record.outcome import Verdict
+from muster.runtime.halt import verdict_for
 from muster.runtime.script.outline import Outline
+
+REQUEUE = "requeue"  # the file that says that the script ran `scontrol requeue` on its own job
 
 
 @dataclass
@@ -37,7 +40,9 @@ def save_disclosure(folder: str, message: str) -> None:
 
 
 def disclosed(verdict: Verdict, attempt: AttemptFolder) -> Verdict:
-    """The verdict, saying also that the script hid its failure if it did."""
+    """The verdict, with what only the wrapper knows: the script hid a failure, or asked to be requeued."""
+    if os.path.exists(f"{folder_in(attempt)}/{REQUEUE}"):
+        return verdict_for("preempted", "the script requeued its own job")
     hidden = files.read_json(f"{folder_in(attempt)}/hidden.json")
     if not hidden or hidden["message"] in (verdict.evidence or ""):
         return verdict

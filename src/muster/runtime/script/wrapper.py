@@ -35,14 +35,18 @@ def run(plan: Plan, script: Script, folder: str) -> int:
     path = f"{folder}/slurm_script"
     with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o700)) as file:
         file.write(script.text)
+    requeue = f"{folder}/{steps.REQUEUE}"
+    relay = Relay(plan.stop, env.get("SLURM_JOB_ID"), requeue)
     try:
-        status, reported = _execute(plan, script, path, env)
+        status, reported = _execute(relay, script, path, env)
     except OSError as error:
         print(f"muster: cannot start {script.name}: {error}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 1
     finally:
         os.unlink(path)  # `collect` must not carry off a credential that the script holds
 
+    if os.path.exists(requeue):
+        return status or 1
     recorded = steps.load(f"{folder}/steps")
     if reported and not any(step.exit_code for step in recorded) and env.get(shim.SWITCH) != "0":
         # An srun that was called by its full path went round the stand-in.
@@ -59,13 +63,12 @@ def run(plan: Plan, script: Script, folder: str) -> int:
     return failed.exit_code
 
 
-def _execute(plan: Plan, script: Script, path: str, env: Mapping[str, str]) -> tuple[int, int]:
+def _execute(relay: Relay, script: Script, path: str, env: Mapping[str, str]) -> tuple[int, int]:
     """The script's exit status, and the highest exit code that an srun reported in its output."""
     output = streams.filename(script.output, env)
     error = streams.filename(script.error, env) if script.error else output
     shared = os.path.abspath(output) == os.path.abspath(error)
     logs = [streams.open_log(name, script.append) for name in ([output] if shared else [output, error])]
-    relay = Relay(plan.stop, env.get("SLURM_JOB_ID"))
     with open(streams.filename(script.input, env) if script.input else os.devnull, "rb") as stdin:
         child = relay.start(
             [*_interpreter(script.text), path, *script.args],
@@ -75,8 +78,7 @@ def _execute(plan: Plan, script: Script, path: str, env: Mapping[str, str]) -> t
             stderr=subprocess.STDOUT if shared else subprocess.PIPE,
         )
     pipes = [pipe.fileno() for pipe in (child.stdout, child.stderr) if pipe]
-    # After a stop, steps may still be saving their work when the shell is gone.
-    reported = _copy_output(dict(zip(pipes, logs)), lambda: child.poll() is not None and not relay.stopping)
+    reported = _copy_output(dict(zip(pipes, logs)), relay.has_ended)
     status = child.wait()
     return 128 - status if status < 0 else status, reported
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from muster.record.plan import LAUNCH_VARIABLES, MAIN, Group, Plan, Replica, Script
+from muster.record.plan import LAUNCH_VARIABLES, MAIN, Group, Plan, Replica, Retry, Script
 from muster.spec.document import Node, from_python
 from muster.spec.problems import Place
 from muster.spec.sbatch import directives as sbatch
@@ -31,6 +31,7 @@ _FOR_SBATCH_ITSELF = ("wait", "parsable", "quiet", "verbose")
 _REFUSED = ("wrap", "test-only", "help", "usage", "version")
 _GPU_REQUESTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _OF_JOB_FILES = ("run", "setup", "per", "procs_per_node", "srun", "container", "services")
+_MAX_REQUEUES = 100
 _INDEX = "task"  # the param that holds an array's index
 
 
@@ -61,6 +62,10 @@ class ScriptJob:
         plan.script = dataclasses.replace(self.script, args=list(arguments))
         if "array" in self.directives:
             plan.array_index = int(plan.params[_INDEX])
+
+        requeues = "requeue" in self.directives or re.search(r"(?m)^[^#]*scontrol requeue", self.script.text)
+        if requeues and "no-requeue" not in self.directives and "retry" not in keys:
+            plan.retry = Retry(_MAX_REQUEUES, ["preempted", "node_failure"])
 
         options = {name: d.value for name, d in self.directives.items() if _is_owned(name)}
         if "nodes" in keys:

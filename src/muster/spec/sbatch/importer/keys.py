@@ -80,17 +80,19 @@ def translate(directives: Directives, source: str) -> tuple[dict[str, Any], list
 def _settle_shape(
     job: dict[str, Any], slurm: dict[str, str | bool], directives: Directives
 ) -> Iterator[Remark]:
-    """A job file has a fixed number of nodes, with the same number of tasks on each."""
+    """A job file has a fixed number of nodes."""
     if typed := re.fullmatch(r"[\w.-]+:\d+", str(slurm.get("gpus-per-node"))):
         del slurm["gpus-per-node"]
         slurm["gres"] = ",".join(filter(None, (str(slurm.get("gres", "")), f"gpu:{typed[0]}")))
     if "nodes" in slurm and (least := count(str(slurm["nodes"]).partition("-")[0])):
         job["nodes"] = least
-    for name in ("nodes", "ntasks", "ntasks-per-node", "gpus-per-node", "time"):
-        value = slurm.pop(name, None)
-        if value is not None and (not name.startswith("ntasks") or not resources.tasks_per_node(directives)):
-            message = f"--{name}={value} has no exact job key; check `nodes`, `procs_per_node` and `time`"
-            yield Remark(directives[name].line, message)
+    for name in ("nodes", "gpus-per-node", "time"):
+        if (value := slurm.pop(name, None)) is not None:
+            yield Remark(
+                directives[name].line, f"--{name}={value} has no exact job key; check the job's size"
+            )
+    if "ntasks" in slurm and not resources.nodes(directives) and "nodes" not in job:
+        yield Remark(directives["ntasks"].line, "these tasks get one node; set `nodes` if they need more")
 
 
 def given_by_slurm(directives: Directives) -> dict[str, str]:

@@ -45,6 +45,8 @@ def translate(draft: Draft, directives: Directives) -> Statement:
         draft.job["per"] = per
     if command.procs_per_node != draft.job.get("gpus_per_node", 1):
         draft.job["procs_per_node"] = command.procs_per_node
+    for name in ("ntasks", "ntasks-per-node"):
+        draft.job["slurm"].pop(name, None)
     return statement
 
 

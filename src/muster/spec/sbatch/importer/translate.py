@@ -42,7 +42,7 @@ def translate(text: str, path: str) -> Translation:
         draft.lift_environment(os.path.dirname(path))
         draft = _with_commands(draft, directives)
     else:
-        _keep_whole(draft, directives)
+        _keep_whole(draft)
     _add_variables(draft)
     found = sorted({*written_out, *faults.find_all(source, directives)})
     return Translation(render(draft.job, draft.comments), found, sorted(set(draft.notes)))
@@ -54,7 +54,7 @@ def _with_commands(draft: Draft, directives: Directives) -> Draft:
         launch = tasks.translate(tidy, directives)
     except Uncertain as reason:
         start = next((at for at, s in enumerate(draft.kept) if not effects.prepares(s)), len(draft.kept))
-        _run_once(draft, directives)
+        draft.job["per"] = "job"
         if draft.kept[start:]:
             message = (
                 f"kept as shell from line {draft.kept[start].line} on, with `per: job`, because {reason}"
@@ -113,7 +113,7 @@ def _remembering_failure(draft: Draft, start: int) -> list[str]:
     return [*run, 'exit "${step_status-$?}"']
 
 
-def _keep_whole(draft: Draft, directives: Directives) -> None:
+def _keep_whole(draft: Draft) -> None:
     source = draft.source
     body = "\n".join(line for line in source.text.rstrip().split("\n") if not sbatch.is_directive(line))
     if source.is_bash:
@@ -126,20 +126,7 @@ def _keep_whole(draft: Draft, directives: Directives) -> None:
         draft.notes.append(Remark(1, "this is not a bash script; all is kept as it is"))
         end = "END" + "_" * len(max(re.findall(r"END_*", body), key=len, default="")) + "_OF_SCRIPT"
         draft.job["run"] = f"{shlex.join(source.shebang)} /dev/fd/3 \"$@\" 3<<'{end}'\n{body}\n{end}"
-    _run_once(draft, directives)
-
-
-def _run_once(draft: Draft, directives: Directives) -> None:
-    """The script's own srun calls take their tasks from the allocation, so that keeps its shape."""
     draft.job["per"] = "job"
-    total, per_node = (
-        resources.count(resources.text_of(directives, n)) for n in ("ntasks", "ntasks-per-node")
-    )
-    per_node = (
-        resources.tasks_per_node(directives) or per_node or -(-(total or 1) // draft.job.get("nodes", 1))
-    )
-    if per_node != draft.job.get("gpus_per_node", 1):
-        draft.job["procs_per_node"] = per_node
 
 
 def _add_variables(draft: Draft) -> None:
