@@ -1,1 +1,32 @@
-"""Muster runs one job file locally, on Slurm or on ssh hosts, and says how it ended."""
+"""Muster runs one job file locally, on Slurm or on ssh hosts, and says how it ended.
+
+The names here are the whole Python API. Every other module is private.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from muster.api.public import Run, load, runs, submit
+    from muster.record.errors import MusterError
+    from muster.record.outcome import RunRecord
+    from muster.record.version import __version__
+    from muster.spec import Job
+
+__all__ = ["Job", "MusterError", "Run", "RunRecord", "__version__", "load", "runs", "submit"]
+
+_HOMES = {
+    "Job": "muster.spec",
+    "MusterError": "muster.record.errors",
+    "RunRecord": "muster.record.outcome",
+    "__version__": "muster.record.version",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that the command and the keepers start without all this.
+    if name not in __all__:
+        raise AttributeError(f"module 'muster' has no attribute {name!r}")
+    return getattr(__import__(_HOMES.get(name, "muster.api.public"), fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -78,3 +78,6 @@ class RunRecord:
     @property
     def done(self) -> bool:
         return self.state in FINAL_STATES and not self.finishing
+
+    def public(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "finishing"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from muster.record import states
@@ -35,9 +35,16 @@ class Site:
     paths: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[str, ...] = ()
     whole_pool: bool = False  # the hosts were listed for this one job
+    home: str | None = None  # the user's on a remote cluster, once it has been asked
 
     def paths_from(self, folder: str) -> Paths:
-        return _paths(self.cluster, folder, self.environ)
+        return Paths(folder, self.home) if self.home else _paths(self.cluster, folder, self.environ)
+
+    def with_home(self, home: str) -> Site:
+        """The site with ~ filled in, now that the cluster has said what that is."""
+        paths = Paths("/", home)
+        images = {alias: paths.image(image) for alias, image in self.images.items()}
+        return replace(self, home=home, images=images, mounts=tuple(map(paths.mount, self.mounts)))
 
 
 _SIGNATURES = ListOf(
@@ -154,7 +161,10 @@ def site_signatures(environ: Mapping[str, str]) -> list[dict[str, str]]:
 
 
 def _unchosen(environ: Mapping[str, str]) -> str:
-    if shutil.which("sbatch", path=environ.get("PATH", "")) and not environ.get("SLURM_JOB_ID"):
+    if shutil.which("sbatch", path=environ.get("PATH", "")):
+        if environ.get("SLURM_JOB_ID"):
+            # salloc's shell is on the login node, where nothing should run by default.
+            return "local" if "SLURMD_NODENAME" in environ else "slurm"
         raise MusterError(
             "this machine has sbatch and may be a login node: say --on slurm, or --on local to run right here"
         )

@@ -28,7 +28,9 @@ class Assignment:
         self.workdir = os.path.expanduser(start.get("workdir") or hello["workdir"])
         self.output: str = hello["output"]
         self.stop: tuple[int, float] = (signal_number(hello["stop"]["signal"]), hello["stop"]["grace"])
-        self.command: list[str] = programs.command(*start["command"]) if start["builtin"] else start["command"]
+        self.command: list[str] = (
+            programs.command(*start["command"]) if start["builtin"] else start["command"]
+        )
         self.container: Message | None = start["container"]
         self.token = f"{hello['token']}-{self.name}"
         self.secret_names: list[str] = hello["secrets"]

@@ -1,8 +1,8 @@
 """The keeper: it carries out its conductor's orders on one host, and stops all when the conductor is gone.
 
-    keep NODE                 a child of the conductor
-    keep srun                 one task of an srun step
-    keep NODE TOKEN new|old   an ssh session, which takes over the keeper with that token if there is one
+keep NODE                 a child of the conductor
+keep srun                 one task of an srun step
+keep NODE TOKEN new|old   an ssh session, which takes over the keeper with that token if there is one
 """
 
 from __future__ import annotations
@@ -58,7 +58,11 @@ class Keeper:
         next_beat = 0.0
         while True:
             backlog = self.uplink.relay_logs()
-            if self.leaving and not self.children and (self.abandoned or not (backlog or self.uplink.wire.ended)):
+            if (
+                self.leaving
+                and not self.children
+                and (self.abandoned or not (backlog or self.uplink.wire.ended))
+            ):
                 break
             before = time.monotonic()
             if before >= next_beat and not self.uplink.wire.outbox:

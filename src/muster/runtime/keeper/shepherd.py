@@ -192,7 +192,9 @@ class Shepherd:
             wire.wait([], 0.2, self.signals.descriptor)
             self._note_signals()
         self._pump(to_the_end=True)
-        end = self.job.record_end(self.code, self.stopped or (SCHEDULER if self.terminated else None), self.fault)
+        end = self.job.record_end(
+            self.code, self.stopped or (SCHEDULER if self.terminated else None), self.fault
+        )
         self.keeper.send({"is": "end", "end": end})
 
     def _see_off_the_rest(self) -> None:

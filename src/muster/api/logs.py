@@ -1,0 +1,202 @@
+"""The tasks' logs as one stream, each line under its task's name."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from muster.api.watch import Seen, Watch
+from muster.record import codec
+from muster.record.errors import MusterError, Unreachable
+from muster.record.layout import RunFolder
+from muster.record.plan import Plan
+from muster.runtime.agent import Agent
+
+_BLOCK = 1 << 20
+_LONG_LINE = 1 << 16  # is passed on in pieces
+_PATIENCE = 0.5  # with a line that has no end yet, such as a progress bar
+_LINE_START = re.compile(rb"(\n|\r(?!\n))(?!\Z)")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which logs. By default all of the newest attempt's, and of those that follow it."""
+
+    rank: int | None = None
+    host: str | None = None
+    service: str | None = None
+    attempt: int | None = None
+    tail: int | None = None
+    from_start: bool = False  # every attempt
+
+
+@dataclass
+class _Source:
+    prefix: bytes
+    offset: int = 0
+    held: bytes = b""
+    held_since: float = 0.0
+
+
+@dataclass
+class _Run:
+    plan: Plan
+    first_attempt: int
+    sources: dict[tuple[int, str], _Source | None] = field(default_factory=dict)
+    finished: bool = False
+
+
+class LogStream:
+    def __init__(self, watch: Watch, choice: Choice) -> None:
+        self.watch, self.choice = watch, choice
+        self.found = False  # whether any log matched
+        self._runs: dict[str, _Run] = {}
+        self._open: _Source | None = None  # whose line is unfinished in the stream
+
+    def read(self, *, to_the_end: bool = False) -> Iterator[bytes]:
+        """What is new, as of the watch's last look. Offsets move only with what has been handed on."""
+        for run in self.watch.runs:
+            state = self._runs.get(run.record.id)
+            if run.record.attempts and not (state and state.finished):
+                try:
+                    yield from self._read_run(run, to_the_end or run.record.done)
+                except Unreachable:
+                    if to_the_end:
+                        raise
+                    return
+
+    @property
+    def caught_up(self) -> bool:
+        started = (run.record for run in self.watch.runs if run.record.attempts and not run.record.inferred)
+        return all(record.id in self._runs and self._runs[record.id].finished for record in started)
+
+    def _read_run(self, run: Seen, last: bool) -> Iterator[bytes]:
+        agent, record, choice = self.watch.agent(run.submission), run.record, self.choice
+        is_new = record.id not in self._runs
+        if is_new:
+            plan = codec.decode(Plan, agent.plans(run.submission.folder, [run.index])[0])
+            self._runs[record.id] = _Run(plan, 1 if choice.from_start else choice.attempt or record.attempts)
+        state = self._runs[record.id]
+        for attempt, task, size in agent.logs([record.dir])[0]:
+            if attempt < state.first_attempt or choice.attempt not in (None, attempt):
+                continue
+            path = RunFolder(record.dir).attempt(attempt).log(task)
+            if (attempt, task) not in state.sources:
+                source = self._source(agent, run, state.plan, attempt, task)
+                if source and is_new and choice.tail is not None:
+                    source.offset = _start_of_tail(agent, path, size, choice.tail)
+                state.sources[attempt, task] = source
+            if source := state.sources[attempt, task]:
+                self.found = True
+                while source.offset < size and (data := agent.read(path, source.offset, _BLOCK)):
+                    source.offset += len(data)
+                    yield self._whole_lines(source, data)
+                if source.held and (last or time.monotonic() - source.held_since > _PATIENCE):
+                    held, source.held = source.held, b""
+                    yield self._labelled(source, held)
+        state.finished = record.done
+
+    def _source(self, agent: Agent, run: Seen, plan: Plan, attempt: int, task: str) -> _Source | None:
+        choice, record = self.choice, run.record
+        kind, _, number = task.partition("-")
+        per_node = plan.run.procs_per_node if plan.run else 1
+        if choice.rank is not None:
+            holders = ("job", f"rank-{choice.rank}", f"node-{choice.rank // per_node}")
+            if task not in holders:
+                return None
+        if choice.service is not None and not f"{task}.".startswith(f"{choice.service}."):
+            return None
+        hosts = record.hosts if attempt == record.attempts else []
+        if choice.host is not None:
+            node = _node_of(plan, task)
+            host = hosts[node] if node < len(hosts) else agent.task_hosts(record.dir, attempt).get(task)
+            if choice.host != host:
+                return None
+        label = task
+        if kind == "node" and number.isdigit() and len(set(hosts)) > 1:
+            label = hosts[int(number)]
+        is_own = task == "job" or (kind in ("node", "rank") and number.isdigit())
+        lone_job = (
+            is_own
+            and not plan.services
+            and (task == "job" or plan.nodes * (per_node if kind == "rank" else 1) == 1)
+        )
+        words = [] if lone_job or choice.rank is not None else [label]
+        if len(self.watch.runs) > 1:
+            words.insert(0, record.label or record.id)
+        return _Source(f"[{' '.join(words)}] ".encode() if words else b"")
+
+    def _whole_lines(self, source: _Source, data: bytes) -> bytes:
+        if not source.held:
+            source.held_since = time.monotonic()
+        data = source.held + data
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, len(data) - 1)) + 1
+        if len(data) - end > _LONG_LINE:
+            end = len(data)
+        source.held = data[end:]
+        if end:
+            source.held_since = time.monotonic()
+        return self._labelled(source, data[:end])
+
+    def _labelled(self, source: _Source, data: bytes) -> bytes:
+        if not data:
+            return b""
+        opening = b"" if self._open is source else (b"\n" if self._open else b"") + source.prefix
+        self._open = None if data.endswith(b"\n") else source
+        if source.prefix and b"\r" in data:
+            data = _LINE_START.sub(lambda found: found[0] + source.prefix, data)
+            data += source.prefix if data.endswith(b"\r") else b""
+        elif source.prefix:
+            data = data[:-1].replace(b"\n", b"\n" + source.prefix) + data[-1:]
+        return opening + data
+
+    def closing(self) -> bytes:
+        """What ends an unfinished line, before something else is printed."""
+        was_open, self._open = self._open, None
+        return b"\n" if was_open and was_open.prefix else b""
+
+
+def _node_of(plan: Plan, task: str) -> int:
+    *stem, own = task.split(".")
+    kind, _, number = own.partition("-")
+    group, replica = plan.run, 0
+    if service := next((each for each in plan.services if each.name == task.partition(".")[0]), None):
+        group, replica = service, int(task.split(".")[1])
+    if stem[:1] == ["preflight"] or not group:
+        return int(number) if number.isdigit() else 0
+    position = int(number) // (group.procs_per_node if kind == "rank" else 1) if number.isdigit() else 0
+    return group.replicas[replica].nodes[position]
+
+
+def _start_of_tail(agent: Agent, path: str, size: int, lines: int) -> int:
+    end = size - 1  # a final newline starts no line
+    while lines and end > 0:
+        start = max(end - _BLOCK, 0)
+        block = agent.read(path, start, end - start)
+        position = len(block)
+        while lines and (position := block.rfind(b"\n", 0, position)) >= 0:
+            lines -= 1
+        if not lines:
+            return start + position + 1
+        end = start
+    return 0 if lines else size
+
+
+def whole_log(watch: Watch, choice: Choice) -> Iterator[bytes]:
+    for run in watch.look():
+        if run.record.state == "unknown" and not run.record.attempts:
+            raise Unreachable(f"{run.record.id}: {run.record.reason}")
+    stream = LogStream(watch, choice)
+    yield from stream.read(to_the_end=True)
+    yield stream.closing()
+    narrowed = {
+        name: value
+        for name in ("rank", "host", "service", "attempt")
+        if (value := getattr(choice, name)) is not None
+    }
+    if narrowed and not stream.found and any(run.record.attempts for run in watch.runs):
+        raise MusterError(
+            f"no log matches {', '.join(f'{name} {value}' for name, value in narrowed.items())}"
+        )

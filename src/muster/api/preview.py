@@ -1,0 +1,115 @@
+"""A dry run: what would be submitted, as text and as rows."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from muster.api.submitting import Prepared
+from muster.record import hostlist
+from muster.record.durations import duration
+from muster.record.plan import Group, Plan
+from muster.runtime.pruning import small_first
+from muster.runtime.slurm import options
+
+
+def rows(prepared: Prepared) -> list[dict[str, Any]]:
+    return [_row(prepared, plan) for plan in prepared.plans]
+
+
+def gpu_hours(plans: list[Plan]) -> float | None:
+    """The most that they can cost, retries included; None when one with GPUs has no time limit."""
+    with_gpus = [plan for plan in plans if plan.gpus_per_node]
+    if any(not plan.time for plan in with_gpus):
+        return None
+    return sum(p.nodes * (p.gpus_per_node or 0) * (p.time or 0) * (1 + p.retry.max) for p in with_gpus) / 3600
+
+
+def describe(prepared: Prepared) -> Iterator[str]:
+    """The first run in full."""
+    submission = prepared.submission
+    plan = prepared.plans[small_first(submission, list(range(len(prepared.plans))))[0]]
+    cluster = submission.cluster
+    size = f"{plan.nodes} node{'s' * (plan.nodes > 1)}" + (
+        f" x {plan.gpus_per_node} GPUs" if plan.gpus_per_node else ""
+    )
+    limit = f", for at most {duration(plan.time)}" if plan.time else ""
+    yield f"{plan.name}{f' ({plan.label})' if plan.label else ''} on {cluster.name}: {size}{limit}"
+    facts = {
+        "sbatch": shlex.join(_sbatch(prepared, plan)),
+        "srun": shlex.join(_srun(prepared, plan)),
+        "hosts": hostlist.compress(cluster.hosts[: plan.nodes]),
+        "workdir": plan.workdir,
+        "output": plan.output,
+        "code": plan.code,
+        "pass_env": " ".join(plan.pass_env),
+        "secrets": " ".join(plan.secrets),
+        "after": " ".join(plan.after),
+        "retry": plan.retry.max and f"{plan.retry.max} times, after {', '.join(plan.retry.causes)}",
+        "upload": " ".join(upload.to for upload in plan.uploads),
+    }
+    yield from (f"  {name + ':':10}{value}" for name, value in facts.items() if value)
+    for name, text in plan.files.items():
+        yield f"file {name}:"
+        yield textwrap.indent(text.rstrip("\n"), "    ")
+    for group in [*plan.groups, *plan.hooks]:
+        yield from _describe_group(plan, group)
+
+
+def _describe_group(plan: Plan, group: Group) -> Iterator[str]:
+    kind = "service " if group in plan.services else "hook " if group in plan.hooks else ""
+    ranks = f" ({group.procs_per_node} a node)" if group.per == "rank" else ""
+    yield f"{kind}{group.name}, once per {group.per}{ranks}:"
+    for number, replica in enumerate(group.replicas if group in plan.services else ()):
+        gpus = f"GPUs {hostlist.ranges(replica.gpus)}" if replica.gpus else "no GPUs"
+        yield f"  replica {number}: node {hostlist.ranges(replica.nodes)}, {gpus}"
+    if box := group.container:
+        yield f"  in {box.exec or box.image} ({box.runtime}) {shlex.join([*box.mounts, *box.options])}".rstrip()
+    yield from (f"  {name}={shlex.quote(value)}" for name, value in group.env.items())
+    yield textwrap.indent(_command(plan, group).rstrip("\n"), "    ")
+
+
+def _command(plan: Plan, group: Group) -> str:
+    if group.builtin and plan.script:
+        return f"{shlex.join([plan.script.name, *plan.script.args])}  # unchanged"
+    command = group.command
+    if command[0] == "bash" and "pipefail" in command and "-c" in command:
+        text, *rest = command[command.index("-c") + 1 :]
+        return f'{text.rstrip()}\n# "$@" is {shlex.join(rest[1:])}' if rest[1:] else text
+    return shlex.join(command)
+
+
+def _sbatch(prepared: Prepared, plan: Plan) -> list[str]:
+    on_slurm = prepared.submission.cluster.backend == "slurm"
+    return options.words(options.for_sbatch(plan, prepared.submission.id)) if on_slurm else []
+
+
+def _srun(prepared: Prepared, plan: Plan) -> list[str]:
+    has_step = prepared.submission.cluster.backend == "slurm" and options.needs_step(plan)
+    return options.words(options.for_srun(plan, plan.nodes)) if has_step else []
+
+
+def _row(prepared: Prepared, plan: Plan) -> dict[str, Any]:
+    return {
+        "name": plan.name,
+        "label": plan.label,
+        "params": plan.params,
+        "tags": plan.tags,
+        "cluster": prepared.submission.cluster.name,
+        "nodes": plan.nodes,
+        "gpus_per_node": plan.gpus_per_node,
+        "time": plan.time,
+        "workdir": plan.workdir,
+        "output": plan.output,
+        "run": _command(plan, plan.run) if plan.run else None,
+        "env": plan.run.env if plan.run else {},
+        "files": plan.files,
+        "services": {
+            service.name: [{"nodes": replica.nodes, "gpus": replica.gpus} for replica in service.replicas]
+            for service in plan.services
+        },
+        "sbatch": _sbatch(prepared, plan),
+        "srun": _srun(prepared, plan),
+    }

@@ -1,0 +1,93 @@
+"""The names that `muster` exports. docs/python.md describes them."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from muster import spec
+from muster.api import control, home, submitting
+from muster.api.home import Selection
+from muster.api.logs import Choice, whole_log
+from muster.api.watch import Watch
+from muster.record.outcome import RunRecord
+
+
+class Run:
+    """A handle on one run. It holds nothing that the run's folder does not: `muster.runs(id)` gives another."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self.id = selection.submission.run_id(selection.indices[0])
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+    def status(self) -> RunRecord:
+        return Watch([self._selection]).look()[0].record
+
+    def wait(self, timeout: float | None = None) -> RunRecord:
+        """Return once it has ended, however it ended. `TimeoutError` leaves it running."""
+        watch = Watch([self._selection])
+        for _ in watch.until_done(timeout):
+            pass
+        return watch.runs[0].record
+
+    def cancel(self) -> RunRecord:
+        control.cancel([self._selection])
+        return self.wait()
+
+    def rerun(self) -> bool:
+        """Submit it again if it has ended without success, and say whether that was so."""
+        return bool(submitting.rerun([self._selection], (), _warn))
+
+    def logs(
+        self,
+        *,
+        rank: int | None = None,
+        host: str | None = None,
+        service: str | None = None,
+        attempt: int | None = None,
+        tail: int | None = None,
+    ) -> str:
+        choice = Choice(rank, host, service, attempt, tail)
+        return b"".join(whole_log(Watch([self._selection]), choice)).decode(errors="replace")
+
+    def collect(self, folder: str | os.PathLike[str]) -> None:
+        from muster.api.collecting import collect
+
+        collect([self.id], Path(folder))
+
+
+def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> spec.Job:
+    """A job from a job file, an sbatch script, or a mapping of job keys."""
+    return spec.from_mapping(source) if isinstance(source, Mapping) else spec.load(source)
+
+
+def submit(
+    job: spec.Job,
+    on: str | None = None,
+    *,
+    set: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    args: Sequence[str] = (),
+) -> list[Run]:
+    """Start the job, and return a run for each point. `set` has dotted job keys, as --set does."""
+    settings = {**(set or {}), **{f"params.{name}": value for name, value in (params or {}).items()}}
+    return _handles([submitting.submit(spec.override(job, settings=settings, args=args), on, _warn)])
+
+
+def runs(*names: str) -> list[Run]:
+    """The runs that the names mean, as on the command line; with none, all of them."""
+    return _handles(home.select(names) if names else list(map(Selection.whole, home.submissions())))
+
+
+def _handles(selections: list[Selection]) -> list[Run]:
+    return [Run(Selection(each.submission, [index])) for each in selections for index in each.indices]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message.removeprefix("warning: "), stacklevel=2)

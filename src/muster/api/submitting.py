@@ -1,0 +1,198 @@
+"""From a job to started runs, or to a preview of them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import re
+import shutil
+import time
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from muster import spec
+from muster.api import home
+from muster.api.home import Selection
+from muster.api.watch import Watch
+from muster.backends import connection, start
+from muster.backends.git import provenance
+from muster.record import codec
+from muster.record.errors import MusterError, Unreachable
+from muster.record.layout import Root
+from muster.record.plan import Plan
+from muster.record.store import plans_text
+from muster.record.submission import Point, Submission
+from muster.record.version import __version__
+from muster.runtime import environment
+
+if TYPE_CHECKING:
+    from muster.backends.snapshot import Snapshot
+
+_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+@dataclasses.dataclass
+class Prepared:
+    submission: Submission
+    compiled: spec.Compiled
+    snapshot: Snapshot | None
+
+    @property
+    def plans(self) -> list[Plan]:
+        return self.compiled.plans
+
+
+def preview(job: spec.Job, on: str | None) -> Prepared:
+    """What would be submitted. No host is contacted, so a remote home stays `~`."""
+    site = spec.choose_cluster(on, job, os.environ)
+    cluster = site.cluster
+    remote = cluster.login or cluster.backend == "ssh"
+    return _prepare(job, site, cluster.root or (connection.REMOTE_ROOT if remote else home.root().path), None)
+
+
+def submit(job: spec.Job, on: str | None, notify: start.Notify, *, use_allocation: bool = False) -> Selection:
+    site = spec.choose_cluster(on, job, os.environ)
+    try:
+        station = start.station(site.cluster, home.root().path)
+    except Unreachable as error:
+        raise MusterError(str(error)) from None  # nothing has been submitted
+    prepared = _prepare(
+        job, site.with_home(station.home) if station.head else site, station.root, station.head
+    )
+    submission = prepared.submission
+    environment.require_secrets(prepared.plans, os.environ)
+    for warning in prepared.compiled.warnings:
+        notify(f"warning: {warning}")
+    settings: dict[str, Any] = {"after": _predecessors(prepared.plans, submission)}
+    if use_allocation:
+        settings.update(start.allocation_for(site.cluster, prepared.plans, os.environ))
+    try:
+        _start(prepared, settings, notify, station.down)
+    except start.Isolated as error:
+        notify(f"{error}; so this machine conducts the run, and must stay on until it ends")
+        submission.head, submission.folder = None, home.folder_of(submission).path
+        settings["after"] = _predecessors(prepared.plans, submission)
+        _start(prepared, settings, notify, station.down)
+    return Selection.whole(submission)
+
+
+def rerun(selections: Sequence[Selection], causes: Sequence[str], notify: start.Notify) -> list[Selection]:
+    """Launch again those of the runs that have ended without success, and return them."""
+    again = (_rerun(selection, causes, notify) for selection in selections)
+    return [selection for selection in again if selection.indices]
+
+
+def _rerun(selection: Selection, causes: Sequence[str], notify: start.Notify) -> Selection:
+    submission = selection.submission
+    agent = connection.agent(submission.head, submission.cluster)
+    while True:
+        # Read before the states: of two reruns that see the same runs as over, only one gets the next number.
+        newest = agent.launch_record(submission.folder)
+        runs = Watch([selection]).look()
+        if unknown := next((run.record for run in runs if run.record.state == "unknown"), None):
+            raise Unreachable(f"{unknown.id} may still be running: {unknown.reason}")
+        over = (run for run in runs if run.record.done and run.record.state != "succeeded")
+        indices = [run.index for run in over if not causes or run.record.cause in causes]
+        if not indices:
+            return Selection(submission, [])
+        decoded = (codec.decode(Plan, plain) for plain in agent.plans(submission.folder, indices))
+        plans = dict(zip(indices, decoded, strict=True))
+        environment.require_secrets(plans.values(), os.environ)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(home.folder_of(submission).last_seen)
+        settings = {"after": newest["after"]}
+        if start.launch(agent, submission, newest["number"] + 1, plans, os.environ, settings, notify):
+            return Selection(submission, indices)
+
+
+def mint_id(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    stem = re.sub(r"[^A-Za-z0-9_]+", "-", plain)[:48].strip("-") or "job"
+    return f"{stem}-{''.join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(6))}"
+
+
+def _prepare(job: spec.Job, site: spec.Site, root: str, head: str | None) -> Prepared:
+    name = spec.job_name(job, site)
+    submission_id = mint_id(name)
+    folder = Root(root).submission(submission_id).path
+    source = spec.code_source(job, site)
+    snapshot = _freeze(source, root) if source else None
+    code = (snapshot.digest, Root(root).code(snapshot.digest)) if snapshot else None
+    compiled = spec.compile_job(
+        job, site, submission_id=submission_id, folder=folder, environ=os.environ, code=code
+    )
+    if snapshot and isinstance(source, spec.GitSource):
+        commit: str | None = snapshot.commit
+        dirty: bool | None = False
+    else:
+        commit, dirty = provenance(
+            source if isinstance(source, Path) else job.path.parent if job.path else Path.cwd()
+        )
+    submission = Submission(
+        submission_id,
+        name,
+        dataclasses.replace(site.cluster, root=root),
+        [Point(plan.name, plan.label, plan.params, plan.tags, plan.output) for plan in compiled.plans],
+        folder=folder,
+        head=head,
+        created=time.time(),
+        sweep=compiled.sweep,
+        max_running=compiled.max_running,
+        memory_grows_with=compiled.memory_grows_with,
+        derived=compiled.derived,
+        version=__version__,
+        source=str(job.path) if job.path else None,
+        git_commit=commit,
+        git_dirty=dirty,
+    )
+    return Prepared(submission, compiled, snapshot)
+
+
+def _freeze(source: Path | spec.GitSource, root: str) -> Snapshot:
+    from muster.backends import snapshot
+
+    if isinstance(source, Path):
+        return snapshot.freeze(source, leave_out=[Path(root), Path(home.root().path)])
+    return snapshot.freeze_git(source.url, source.ref)
+
+
+def _predecessors(plans: Sequence[Plan], submission: Submission) -> list[dict[str, Any]]:
+    names = list(dict.fromkeys(name for plan in plans for name in plan.after))
+    if any(plan.after != plans[0].after for plan in plans):
+        raise MusterError("`after` must be the same for all of a sweep's points")
+    found = []
+    for run in Watch(home.select(names)).look() if names else ():
+        if run.record.state == "succeeded" and run.record.done:
+            continue
+        on_slurm = [each.cluster.backend == "slurm" for each in (submission, run.submission)]
+        if run.submission.head != submission.head or on_slurm == [True, False]:
+            where = run.submission.cluster.name
+            raise MusterError(
+                f"after: {run.record.id} is on {where}, out of this cluster's sight; `muster wait` for it"
+            )
+        found.append({"folder": run.submission.folder, "index": run.index})
+    return found
+
+
+def _start(prepared: Prepared, settings: dict[str, Any], notify: start.Notify, down: list[str]) -> None:
+    submission, snapshot = prepared.submission, prepared.snapshot
+    agent = connection.agent(submission.head, submission.cluster)
+    root = os.path.dirname(os.path.dirname(submission.folder))
+    if snapshot and not agent.has_code(root, snapshot.digest):
+        agent.put_code(root, snapshot.digest, snapshot.archive())
+    try:
+        agent.create(codec.encode(submission), plans_text(prepared.plans))
+        home.remember(submission)
+        start.launch(
+            agent, submission, 1, dict(enumerate(prepared.plans)), os.environ, settings, notify, down
+        )
+    except Unreachable:
+        raise  # it may have started, so its records stay
+    except (MusterError, OSError):
+        with contextlib.suppress(MusterError):
+            agent.discard(submission.folder)
+        shutil.rmtree(home.folder_of(submission).path, ignore_errors=True)
+        raise

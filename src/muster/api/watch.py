@@ -1,0 +1,191 @@
+"""The state of runs, wherever they are, read once or again and again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from muster.api import home
+from muster.api.home import Selection
+from muster.backends import connection
+from muster.record import codec, files
+from muster.record.errors import MusterError
+from muster.record.layout import Root, SubmissionFolder
+from muster.record.outcome import RunRecord
+from muster.record.store import Store
+from muster.record.submission import Submission
+from muster.runtime.agent import Agent
+
+_WITNESSES = 3
+
+
+@dataclass
+class Seen:
+    submission: Submission
+    index: int
+    record: RunRecord
+
+
+class Watch:
+    def __init__(self, selections: Sequence[Selection], *, trust_last_seen: bool = False) -> None:
+        """With `trust_last_seen`, a remote run that had ended when last seen is not asked about again."""
+        self.here = Agent()
+        self.runs = [Seen(s.submission, index, _UNREAD) for s in selections for index in s.indices]
+        self._began = time.monotonic()
+        self._cost = 0.0
+        self._last_seen: dict[str, dict[str, Any]] = {}
+        for selection in selections:
+            if not selection.submission.head:
+                self.here.stores[selection.submission.folder] = Store(
+                    selection.submission.folder, selection.submission
+                )
+        for run in self.runs if trust_last_seen else ():
+            if run.submission.head and (record := self._recall(run)) and record.done:
+                run.record = record
+
+    @property
+    def done(self) -> bool:
+        return all(run.record.done for run in self.runs)
+
+    def agent(self, submission: Submission) -> Agent:
+        return connection.agent(submission.head, submission.cluster) if submission.head else self.here
+
+    def look(self) -> list[Seen]:
+        """One question to each machine, about the runs that had not ended."""
+        before = time.monotonic()
+        by_head: dict[str | None, list[Seen]] = {}
+        for run in self.runs:
+            if not run.record.done:
+                by_head.setdefault(run.submission.head, []).append(run)
+        if len(by_head) > 1:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(16) as pool:
+                list(pool.map(self._ask, by_head.values()))
+        else:
+            list(map(self._ask, by_head.values()))
+        self._cost = time.monotonic() - before
+        return self.runs
+
+    def pause(self) -> float:
+        """Short at first, and longer the longer the runs take and the more there are to read."""
+        return min(max(0.02, min((time.monotonic() - self._began) / 20, 0.5), 2 * min(self._cost, 1)), 2.0)
+
+    def until_done(self, timeout: float | None = None) -> Iterator[list[Seen]]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while True:
+            yield self.look()
+            if self.done:
+                return
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(
+                    f"{next(run.record.id for run in self.runs if not run.record.done)} has not ended"
+                )
+            time.sleep(self.pause())
+
+    def _ask(self, runs: list[Seen]) -> None:
+        submission = runs[0].submission
+        try:
+            self._read(self.agent(submission), runs)
+        except MusterError as error:
+            if not submission.head and len({run.submission.id for run in runs}) == 1 and _exists(submission):
+                raise
+            for group in _by_submission(runs):
+                self._ask_alone(group, error)
+        else:
+            for group in _by_submission(runs) if submission.head else ():
+                self._note(group)
+
+    def _read(self, agent: Agent, runs: list[Seen]) -> None:
+        groups = _by_submission(runs)
+        wanted = [(group[0].submission.folder, [run.index for run in group]) for group in groups]
+        for run, plain in zip((run for group in groups for run in group), agent.status(wanted), strict=True):
+            run.record = RunRecord(**plain)
+
+    def _ask_alone(self, runs: list[Seen], error: MusterError) -> None:
+        """One submission's trouble must not hide the others."""
+        from muster.record.errors import Unreachable
+
+        submission = runs[0].submission
+        if not isinstance(error, Unreachable):
+            try:
+                return self._read(self.agent(submission), runs)
+            except MusterError as own:
+                error = own
+        unreachable = isinstance(error, Unreachable)
+        if unreachable and os.path.exists(SubmissionFolder(submission.folder).plans):
+            with contextlib.suppress(MusterError):  # a shared file system may hold their verdicts
+                self._read(self.here, runs)
+        for run in runs:
+            known = run.record if run.record is not _UNREAD else self._recall(run) or _blank(run)
+            run.record = known
+            if not known.done:
+                known.state, known.reason = "unknown" if unreachable else "lost", str(error)
+                known.cause, known.finishing = None if unreachable else "unknown", False
+        if unreachable and submission.cluster.backend == "ssh":
+            self._hear_witnesses([run for run in runs if not run.record.done])
+        return None
+
+    def _hear_witnesses(self, runs: list[Seen]) -> None:
+        """When the conductor's host is down, the other hosts' keepers know that the run is over."""
+        if not runs:
+            return
+        from muster.runtime.halt import verdict_for
+
+        submission = runs[0].submission
+        assert submission.cluster.root
+        folder = Root(submission.cluster.root).submission(submission.id)
+        paths = [folder.run(run.index if submission.sweep else None).path for run in runs]
+        peers = [host for host in runs[0].record.hosts or submission.cluster.hosts if host != submission.head]
+        for host in peers[:_WITNESSES]:
+            with contextlib.suppress(MusterError):
+                for run, gone in zip(
+                    runs, connection.agent(host, submission.cluster).witness(paths), strict=True
+                ):
+                    if gone:
+                        evidence = (
+                            f"{submission.head}, which conducted it, is gone, and its peers have stopped"
+                        )
+                        verdict = verdict_for("node_failure", evidence, host=submission.head, inferred=True)
+                        vars(run.record).update(vars(verdict), state="lost", reason=None)
+                return
+
+    def _seen(self, submission: Submission) -> dict[str, Any]:
+        if submission.id not in self._last_seen:
+            self._last_seen[submission.id] = files.read_json(home.folder_of(submission).last_seen) or {}
+        return self._last_seen[submission.id]
+
+    def _recall(self, run: Seen) -> RunRecord | None:
+        plain = self._seen(run.submission).get(str(run.index))
+        return codec.decode(RunRecord, plain) if plain else None
+
+    def _note(self, runs: list[Seen]) -> None:
+        seen = self._seen(runs[0].submission)
+        news = {str(run.index): vars(run.record) for run in runs}
+        essentials = ("state", "attempts", "finishing", "uploads")
+        if any(seen.get(key, {}).get(name) != now[name] for key, now in news.items() for name in essentials):
+            seen.update({key: dict(now) for key, now in news.items()})
+            with contextlib.suppress(OSError):
+                files.write_json(home.folder_of(runs[0].submission).last_seen, seen)
+
+
+_UNREAD = RunRecord("", "", "unknown")
+
+
+def _blank(run: Seen) -> RunRecord:
+    return Store(run.submission.folder, run.submission).blank_record(run.index)
+
+
+def _exists(submission: Submission) -> bool:
+    return os.path.exists(SubmissionFolder(submission.folder).record)
+
+
+def _by_submission(runs: list[Seen]) -> list[list[Seen]]:
+    groups: dict[str, list[Seen]] = {}
+    for run in runs:
+        groups.setdefault(run.submission.id, []).append(run)
+    return list(groups.values())

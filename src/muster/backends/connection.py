@@ -1,0 +1,73 @@
+"""The agent of the machine that holds a submission: in this process, or behind one ssh connection."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import threading
+from typing import TYPE_CHECKING, Any, cast
+
+from muster.record.errors import MusterError, Unreachable
+from muster.record.submission import Cluster
+from muster.runtime.agent import Agent
+from muster.runtime.control import HostsUnreachable
+
+if TYPE_CHECKING:
+    from muster.runtime.ssh.session import Session
+
+REMOTE_ROOT = "~/.muster"
+
+
+class _RemoteAgent:
+    """Connects when first called, and again after a loss. It never repeats a call by itself."""
+
+    def __init__(self, host: str, python: str | None, root: str) -> None:
+        self._target = (host, python, root)
+        self._session: Session | None = None
+        self._lock = threading.Lock()
+        atexit.register(self._close)
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(self._call, name)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        from muster.runtime.ssh.session import Session
+
+        binary = bool(args) and isinstance(args[-1], bytes)
+        request = {"call": name, "args": args[:-1] if binary else args, "binary": binary}
+        with self._lock:
+            # A call that was interrupted leaves its answer on the line, so the line is not used again.
+            session, self._session = self._session, None
+            session = session or Session(*self._target, "agent", [] if os.isatty(0) else ["BatchMode=yes"])
+            try:
+                session.send(request, args[-1] if binary else b"")
+                reply = session.receive()
+            except KeyboardInterrupt:
+                session.close(0)
+                raise
+            self._session = session
+        if reply["is"] == "result":
+            return reply["payload"] if reply["binary"] else reply["result"]
+        if reply.get("hosts"):
+            raise HostsUnreachable(reply["error"], reply["hosts"])
+        raise (Unreachable if reply["is"] == "unreachable" else MusterError)(reply["error"])
+
+    def _close(self) -> None:
+        if self._session:
+            self._session.close()
+
+
+def agent(head: str | None, cluster: Cluster) -> Agent:
+    if not head:
+        return Agent()
+    return cast(Agent, _remote(head, cluster.python, cluster.root or REMOTE_ROOT))
+
+
+_remotes: dict[tuple[str, str | None], _RemoteAgent] = {}
+
+
+def _remote(host: str, python: str | None, root: str) -> _RemoteAgent:
+    if (host, python) not in _remotes:
+        _remotes[host, python] = _RemoteAgent(host, python, root)
+    return _remotes[host, python]

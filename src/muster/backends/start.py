@@ -1,0 +1,128 @@
+"""Where a launch is conducted, and how it gets going on each backend."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from muster.backends import connection
+from muster.record import hostlist
+from muster.record.errors import MusterError, Unreachable
+from muster.record.plan import Plan
+from muster.record.submission import Cluster, Submission
+from muster.runtime import environment
+from muster.runtime.agent import Agent
+from muster.runtime.control import HostsUnreachable
+
+Notify = Callable[[str], None]
+
+_HEADS_TRIED = 3
+
+
+class Isolated(MusterError):
+    """The first ssh host has no way of its own to hosts that the client does reach."""
+
+
+@dataclasses.dataclass
+class Station:
+    """The machine that is to hold a submission's records, and where."""
+
+    head: str | None
+    root: str
+    home: str
+    down: list[str]  # hosts of the pool that were found not to answer
+
+
+def station(cluster: Cluster, own_root: str) -> Station:
+    if cluster.backend != "ssh":
+        root = cluster.root or (connection.REMOTE_ROOT if cluster.login else own_root)
+        return Station(cluster.login, down=[], **connection.agent(cluster.login, cluster).describe(root))
+    errors: list[Unreachable] = []
+    for head in cluster.hosts[:_HEADS_TRIED]:
+        try:
+            facts = connection.agent(head, cluster).describe(cluster.root or connection.REMOTE_ROOT)
+            return Station(head, down=cluster.hosts[: len(errors)], **facts)
+        except Unreachable as error:
+            errors.append(error)
+    raise MusterError(str(errors[0]))
+
+
+def allocation_for(cluster: Cluster, plans: Sequence[Plan], environ: Mapping[str, str]) -> dict[str, Any]:
+    """The settings that put a `run` inside the Slurm job around it, if it belongs there."""
+    job_id = environ.get("SLURM_JOB_ID")
+    if (
+        cluster.backend != "slurm"
+        or cluster.login
+        or not job_id
+        or "MUSTER_RUN" in environ
+        or plans[0].script
+    ):
+        return {}
+    from muster.runtime.slurm.commands import job_fields
+
+    state, batch, nodes = job_fields(job_id, "State", "BatchFlag", "NodeList") or ("", "", "")
+    if state != "RUNNING":
+        return {}
+    hosts = hostlist.expand(nodes)
+    widest = max(plan.nodes for plan in plans)
+    if batch == "0" and widest > len(hosts):
+        raise MusterError(
+            f"the job needs {widest} nodes, and allocation {job_id} has {len(hosts)}; use `submit`"
+        )
+    if batch != "0" and not all(_fits(plan, len(hosts), environ) for plan in plans):
+        return {}  # a batch job that only drives others
+    return {"allocation": job_id, "hosts": hosts}
+
+
+def _fits(plan: Plan, nodes: int, environ: Mapping[str, str]) -> bool:
+    cpus = (plan.cpus_per_task or 1) * max(group.procs_per_node for group in plan.groups)
+    return (
+        not plan.slurm
+        and not plan.mem
+        and plan.nodes <= nodes
+        and cpus <= int(environ.get("SLURM_CPUS_ON_NODE") or 0)
+        and (plan.gpus_per_node or 0) <= int(environ.get("SLURM_GPUS_ON_NODE") or 0)
+    )
+
+
+def launch(
+    agent: Agent,
+    submission: Submission,
+    number: int,
+    plans: Mapping[int, Plan],
+    environ: Mapping[str, str],
+    settings: Mapping[str, Any],
+    notify: Notify,
+    down: Sequence[str] = (),
+) -> bool:
+    """False when another launch has taken this number."""
+    pool = [host for host in submission.cluster.hosts if host not in down]
+    widest = max(plan.nodes for plan in plans.values())
+    if down and len(pool) < widest:
+        raise MusterError(f"cannot reach {hostlist.compress(down)}")
+    has_spares = submission.sweep or any(plan.retry.max for plan in plans.values())
+    hosts = pool if has_spares else pool[:widest]
+    complete = {"uploader": sys.executable, "after": [], "allocation": None, "hosts": hosts, **settings}
+    carried = environment.carried(plans.values(), environ)
+    try:
+        started = agent.launch(submission.folder, number, list(plans), carried, complete)
+    except HostsUnreachable as error:
+        if submission.head and _any_reachable(error.hosts):
+            raise Isolated(f"{submission.head} {error}") from None
+        if len(pool) - len(error.hosts) < widest:
+            raise
+        return launch(agent, submission, number, plans, environ, settings, notify, [*down, *error.hosts])
+    if down:
+        notify(f"going without {hostlist.compress(down)}, which cannot be reached")
+    return started
+
+
+def _any_reachable(hosts: list[str]) -> bool:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from muster.runtime.ssh.session import can_reach
+
+    with ThreadPoolExecutor(16) as pool:
+        return any(pool.map(can_reach, hosts[:16]))

@@ -1,0 +1,73 @@
+"""`muster wait`, `cancel` and `rerun`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from muster.cli import options, verdicts
+from muster.cli.output import print_json
+from muster.record.states import CAUSES
+
+
+@click.command()
+@options.runs
+@options.as_json
+def wait(names: Sequence[str], as_json: bool) -> None:
+    """Wait for runs to end, and exit with their status."""
+    from muster.api import home
+    from muster.api.watch import Watch
+    from muster.cli.following import follow
+
+    watch = Watch(home.select(names))
+    follow(watch, None, sys.stdout.buffer, outlast_reader=True)
+    records = [run.record for run in watch.runs]
+    verdicts.announce(records, as_json)
+    sys.exit(verdicts.exit_status(records))
+
+
+@click.command()
+@options.runs
+@options.as_json
+def cancel(names: Sequence[str], as_json: bool) -> None:
+    """Stop runs, with their grace, and wait for that."""
+    from muster.api import control
+    from muster.api.watch import Watch
+    from muster.cli.following import follow
+
+    selections = control.select_to_cancel(names)
+    control.cancel(selections)
+    watch = Watch(selections)
+    follow(watch, None, sys.stdout.buffer, outlast_reader=True)
+    verdicts.announce([run.record for run in watch.runs], as_json)
+
+
+@click.command()
+@options.runs
+@click.option(
+    "--cause",
+    "causes",
+    type=options.OneOf(CAUSES),
+    multiple=True,
+    callback=options.flatten,
+    help="Only runs with this cause.",
+)
+@options.as_json
+def rerun(names: Sequence[str], causes: list[str], as_json: bool) -> None:
+    """Submit again what did not succeed and is not live.
+
+    Each run keeps its id and its output, and gets a new attempt.
+    """
+    from muster.api import home, submitting
+    from muster.api.watch import Watch
+
+    again = submitting.rerun(home.select(names), causes, verdicts.notify)
+    count = sum(len(selection.indices) for selection in again)
+    verdicts.notify(f"submitted {count} run{'s' * (count > 1)} again" if count else "nothing to submit again")
+    if as_json:
+        return print_json(run.record.public() for run in Watch(again).look())
+    for selection in again:
+        click.echo(selection.submission.id)
+    return None

@@ -1,0 +1,77 @@
+"""Showing logs and changes of state while runs go on."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING, BinaryIO
+
+from muster.cli.verdicts import notify
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from muster.api.logs import LogStream
+    from muster.api.watch import Watch
+    from muster.record.outcome import RunRecord
+
+_QUIET_START = 2.0  # a wait shorter than this is not worth a line
+
+
+class Narrator:
+    """Says why a run waits, where its services are, and that it is being retried: each once."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, str] = {}
+        self._began = time.monotonic()
+
+    def news(self, records: list[RunRecord]) -> list[str]:
+        lines = {record.id: _news(record) for record in records}
+        if len(records) > 1:
+            from muster.cli.verdicts import tally
+
+            lines = {"": tally(records)} if not all(record.done for record in records) else {}
+        patient = time.monotonic() - self._began < _QUIET_START
+        fresh = {
+            key: line for key, line in lines.items() if line and self._said.get(key) != line and not patient
+        }
+        self._said.update(fresh)
+        return list(fresh.values())
+
+
+def _news(record: RunRecord) -> str:
+    if record.state in ("queued", "unknown"):
+        return f"{record.id} is {record.state}" + (f": {record.reason}" if record.reason else "")
+    if record.state == "running" and record.attempts > 1:
+        return f"{record.id}: attempt {record.attempts} has started"
+    if record.state == "running" and record.services:
+        return "; ".join(f"{name} is at {','.join(addresses)}" for name, addresses in record.services.items())
+    return ""
+
+
+def follow(watch: Watch, stream: LogStream | None, sink: BinaryIO, *, outlast_reader: bool) -> None:
+    """Until the runs have ended. With `outlast_reader`, a closed pipe ends only the copying."""
+    narrator = Narrator()
+    while True:
+        records = [run.record for run in watch.look()]
+        try:
+            write(stream.read() if stream else (), sink)
+            news = narrator.news(records)
+            if stream and (news or watch.done):
+                write([stream.closing()], sink)
+        except BrokenPipeError:
+            if not outlast_reader:
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sink.fileno())
+            stream, news = None, []
+        for line in news:
+            notify(line)
+        if watch.done and (not stream or stream.caught_up):
+            return
+        time.sleep(watch.pause())
+
+
+def write(chunks: Iterable[bytes], sink: BinaryIO) -> None:
+    for chunk in chunks:
+        sink.write(chunk)
+        sink.flush()

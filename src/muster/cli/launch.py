@@ -1,0 +1,189 @@
+"""`muster run` and `muster submit`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from muster.cli import options
+from muster.cli.output import print_json, table
+
+if TYPE_CHECKING:
+    from muster.api.home import Selection
+    from muster.api.jobs import Job
+
+_WORDS = "muster.words"
+_KEYS = ("nodes", "gpus_per_node", "procs_per_node", "per", "time", "name")
+
+
+class JobCommand(click.Command):
+    """Keeps what follows -- apart, since click would not say where it stood."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta[_WORDS] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[OPTIONS] JOB [-- ARGS...] | [OPTIONS] -- COMMAND..."]
+
+
+def job_options(command: Callable[..., None]) -> Callable[..., None]:
+    decorators = [
+        click.argument("file", required=False, type=click.Path()),
+        click.option(
+            "--on", metavar="CLUSTER", help="local, slurm, slurm:LOGIN, ssh:HOSTS, or a cluster's name."
+        ),
+        click.option("--nodes", metavar="N", help="How many nodes."),
+        click.option("--gpus-per-node", metavar="N", help="GPUs on each node."),
+        click.option("--procs-per-node", metavar="N", help="Ranks on each node."),
+        click.option("--per", metavar="node|rank|job", help="How often the command is started."),
+        click.option("--time", metavar="LIMIT", help="Such as 90s, 1h30m or 2d."),
+        click.option("--name", metavar="NAME", help="The start of the run's id."),
+        click.option("--image", metavar="IMAGE", help="Run in this container image."),
+        click.option("--env", metavar="K=V", multiple=True, help="Set a variable."),
+        click.option(
+            "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Set any job key, dotted."
+        ),
+        click.option("--param", "params", metavar="K=V", multiple=True, help="Set a param."),
+        click.option("--sweep", metavar="K=A,B,C", multiple=True, help="Run once for each value."),
+        click.option("--dry-run", is_flag=True, help="Show what would run, and touch nothing."),
+        options.as_json,
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
+@click.command(cls=JobCommand)
+@job_options
+@click.option(
+    "--collect", metavar="DIR", type=click.Path(file_okay=False), help="Copy results and logs here."
+)
+def run(on: str | None, dry_run: bool, as_json: bool, collect: str | None, **flags: Any) -> None:
+    """Start a job, stream its logs, and exit with its status.
+
+    JOB is a job file or an sbatch script. Ctrl-C cancels the run; a lost terminal does not.
+    """
+    from muster.api import control, submitting
+    from muster.api.logs import Choice, LogStream
+    from muster.api.watch import Watch
+    from muster.cli import verdicts
+    from muster.cli.following import follow
+
+    job = _job(**flags)
+    if dry_run:
+        return _preview(job, on, as_json)
+    if collect:
+        os.makedirs(collect, exist_ok=True)  # better refused now than after the run
+    interrupts = _Interrupts()
+    selection = submitting.submit(job, on, verdicts.notify, use_allocation=True)
+    name = selection.submission.id
+    verdicts.notify(f"started {name} on {selection.submission.cluster.name}")
+    watch = Watch([selection])
+    stream = LogStream(watch, Choice(from_start=True))
+    sink = (sys.stderr if as_json else sys.stdout).buffer
+    try:
+        interrupts.allow()
+        follow(watch, stream, sink, outlast_reader=True)
+    except KeyboardInterrupt:
+        control.cancel([selection])
+        verdicts.notify(f"cancelling {name}; Ctrl-C again stops the waiting, not the cancelling")
+        interrupts.allow(only_sigint=True)
+        follow(watch, stream, sink, outlast_reader=True)
+    records = [seen.record for seen in watch.runs]
+    verdicts.announce(records, as_json)
+    _hand_over_results(selection, collect)
+    sys.exit(verdicts.exit_status(records))
+
+
+@click.command(cls=JobCommand)
+@job_options
+def submit(on: str | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
+    """Start a job, print its id, and return.
+
+    JOB is a job file or an sbatch script.
+    """
+    from muster.api import submitting
+    from muster.api.watch import Watch
+    from muster.cli.verdicts import notify
+
+    job = _job(**flags)
+    if dry_run:
+        return _preview(job, on, as_json)
+    selection = submitting.submit(job, on, notify)
+    if as_json:
+        return print_json(seen.record.public() for seen in Watch([selection]).look())
+    return click.echo(selection.submission.id)
+
+
+class _Interrupts:
+    """Holds SIGINT and SIGTERM back while a run is being submitted or cancelled, so that none is left behind."""
+
+    def __init__(self) -> None:
+        self._held = False
+        self._allowed: tuple[int, ...] = ()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._handle)
+
+    def allow(self, only_sigint: bool = False) -> None:
+        self._allowed = (signal.SIGINT,) if only_sigint else (signal.SIGINT, signal.SIGTERM)
+        if self._held and not only_sigint:
+            self._handle(signal.SIGINT, None)
+
+    def _handle(self, number: int, _frame: object) -> None:
+        self._held = True
+        if number in self._allowed:
+            self._allowed = ()
+            raise KeyboardInterrupt
+
+
+def _job(file: str | None, image: str | None, **flags: Any) -> Job:
+    from muster.api import jobs
+
+    settings = {"container.image": image, **{key: flags.pop(key) for key in _KEYS}}
+    return jobs.from_arguments(file, click.get_current_context().meta[_WORDS], settings, **flags)
+
+
+def _hand_over_results(selection: Selection, collect: str | None) -> None:
+    names = [selection.submission.id]
+    if collect:
+        from pathlib import Path
+
+        from muster.api import collecting
+
+        collecting.collect(names, Path(collect))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        from muster.api import reports
+
+        with open(summary, "a", encoding="utf-8", errors="replace") as file:
+            file.write(reports.markdown(names) + "\n")
+
+
+def _preview(job: Job, on: str | None, as_json: bool) -> None:
+    from muster.api import preview, submitting
+    from muster.cli.verdicts import notify
+
+    prepared = submitting.preview(job, on)
+    for warning in prepared.compiled.warnings:
+        notify(f"warning: {warning}")
+    if as_json:
+        return print_json(preview.rows(prepared))
+    click.echo("\n".join(preview.describe(prepared)))
+    plans = prepared.plans
+    if prepared.submission.sweep:
+        names = list(dict.fromkeys(name for plan in plans for name in plan.params))
+        rows = ([i, p.label, p.nodes, *map(p.params.get, names)] for i, p in enumerate(plans))
+        click.echo(f"\n{table(['POINT', 'LABEL', 'NODES', *names], rows)}\n\n{len(plans)} points")
+        for condition, count in prepared.compiled.removed:
+            click.echo(f"{count} removed by: {condition}")
+    if (hours := preview.gpu_hours(plans)) != 0:
+        click.echo(
+            "GPU-hours: no bound, without `time`" if hours is None else f"at most {hours:,.6g} GPU-hours"
+        )
+    return None

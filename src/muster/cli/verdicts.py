@@ -1,0 +1,108 @@
+"""How runs and their verdicts are put into words, and into an exit status."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli.output import print_json, printable
+from muster.record.durations import duration
+
+if TYPE_CHECKING:
+    from muster.record.outcome import RunRecord
+
+_COLOURS = {"succeeded": "green", "failed": "red", "lost": "red", "cancelled": "yellow", "unknown": "yellow"}
+_MOST_SHOWN = 10
+
+
+def say(message: str) -> None:
+    """Muster's own words go to stderr. A lost terminal is no reason to stop."""
+    with contextlib.suppress(OSError):
+        click.echo(message, err=True)
+
+
+def notify(message: str) -> None:
+    say(f"muster: {message}")
+
+
+def verdict(record: RunRecord) -> str:
+    head = f"{record.id}{f' ({record.label})' if record.label else ''} "
+    head += click.style(record.state, fg=_COLOURS.get(record.state), bold=True)
+    if record.elapsed is not None:
+        head += f" after {duration(record.elapsed)}"
+    if record.attempts > 1:
+        head += f" and {record.attempts} attempts"
+    if record.cause and record.cause != record.state:
+        head += f": {record.cause}{_place(record)}"
+    lines = [head + (" (inferred)" if record.inferred else "")]
+    if record.state != "cancelled" or record.evidence != "cancelled on request":
+        lines += (record.evidence or "").splitlines()
+        if record.advice:
+            lines.append(f"{record.advice}   {_how_to_see(record)}".rstrip())
+    if record.reason and record.reason != record.evidence:
+        lines.append(record.reason)
+    lines += [f"the {name} hook exited {code}" for name, code in record.hooks.items() if code]
+    for upload in record.uploads:
+        if upload["state"] != "done":
+            why = f" ({upload['error']})" if upload["error"] else ""
+            lines.append(f"upload to {upload['to']} {upload['state']}{why}; try `muster sync {record.id}`")
+    return "\n  ".join([lines[0], *map(printable, lines[1:])])
+
+
+def tally(records: Sequence[RunRecord]) -> str:
+    """`12 runs: 8 succeeded, 3 failed (2 gpu_oom, 1 hang), 1 queued`."""
+    parts = []
+    for state, count in Counter(record.state for record in records).most_common():
+        causes = Counter(r.cause for r in records if r.state == state == "failed" and r.cause).most_common()
+        parts.append(
+            f"{count} {state}" + (f" ({', '.join(f'{n} {cause}' for cause, n in causes)})" if causes else "")
+        )
+    return f"{len(records)} runs: {', '.join(parts)}"
+
+
+def announce(records: Sequence[RunRecord], as_json: bool) -> None:
+    if as_json:
+        print_json(record.public() for record in records)
+    notable = (
+        records
+        if len(records) <= _MOST_SHOWN
+        else [r for r in records if _status(r) and r.state != "skipped"]
+    )
+    for record in notable[:_MOST_SHOWN]:
+        say(verdict(record))
+    if len(records) > 1:
+        say(tally(records))
+
+
+def exit_status(records: Sequence[RunRecord]) -> int:
+    """0 only if all succeeded; else that of the first to fail."""
+    failures = sorted(filter(_status, records), key=lambda record: record.ended or float("inf"))
+    return next((record.exit_code for record in failures if record.exit_code), 1) if failures else 0
+
+
+def _status(record: RunRecord) -> bool:
+    return record.state != "succeeded" or any(upload["state"] == "failed" for upload in record.uploads)
+
+
+def _place(record: RunRecord) -> str:
+    service = _service(record)
+    who = f" in {service}" if service else "" if record.rank is None else f" on rank {record.rank}"
+    if not record.host:
+        return who
+    return f"{who} ({record.host})" if who else f" on {record.host}"
+
+
+def _service(record: RunRecord) -> str | None:
+    return ".".join(record.task.split(".")[:2]) if record.task and "." in record.task else None
+
+
+def _how_to_see(record: RunRecord) -> str:
+    if not record.attempts:
+        return ""
+    if service := _service(record):
+        return f"muster logs {record.id} --service {service}"
+    return f"muster logs {record.id}" + ("" if record.rank is None else f" --rank {record.rank}")

@@ -1,0 +1,141 @@
+"""Reading and writing a submission's records."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from muster.record import codec, files
+from muster.record.errors import MusterError
+from muster.record.layout import RunFolder, SubmissionFolder
+from muster.record.outcome import RunRecord, TaskEnd
+from muster.record.plan import Plan
+from muster.record.progress import Launch, Progress
+from muster.record.submission import Submission
+from muster.record.version import FORMAT
+
+T = TypeVar("T")
+
+_OFFSET_WIDTH = 16  # fixed, so that a conductor finds its plan without reading the others'
+
+
+def load(kind: type[T], path: str) -> T | None:
+    """None when the record is absent or damaged."""
+    plain = files.read_json(path)
+    try:
+        return None if plain is None else codec.decode(kind, plain)
+    except TypeError:
+        return None
+
+
+def save(record: Any, path: str, *, exclusive: bool = False) -> bool:
+    return files.write_json(path, codec.encode(record), exclusive=exclusive)
+
+
+def plans_text(plans: Iterable[Plan]) -> bytes:
+    return "".join(json.dumps({"format": FORMAT, **codec.encode(plan)}) + "\n" for plan in plans).encode()
+
+
+class Store:
+    """One submission's folder."""
+
+    def __init__(self, path: str, submission: Submission | None = None) -> None:
+        self.folder = SubmissionFolder(path)
+        found = submission or load(Submission, self.folder.record)
+        if not found:
+            raise MusterError(f"{self.folder.record} is missing or damaged")
+        self.submission = found
+
+    @classmethod
+    def create(cls, submission: Submission, plans: bytes) -> Store:
+        store = cls(submission.folder, submission)
+        os.makedirs(os.path.dirname(submission.folder), exist_ok=True)
+        # Only the owner may write here, whatever the umask: a file in this folder can stop the run.
+        os.mkdir(submission.folder, 0o755)
+        offsets, position = [], 0
+        for line in plans.splitlines(keepends=True):
+            offsets.append(f"{position:{_OFFSET_WIDTH - 1}}\n")
+            position += len(line)
+        files.write_bytes(store.folder.plans, plans)
+        if submission.sweep:
+            files.write_bytes(store.folder.plan_offsets, "".join(offsets).encode())
+        save(submission, store.folder.record)
+        return store
+
+    def run(self, index: int) -> RunFolder:
+        return self.folder.run(index if self.submission.sweep else None)
+
+    def make_run(self, index: int) -> RunFolder:
+        run = self.run(index)
+        if not os.path.isdir(self.folder.path):
+            raise MusterError(f"{self.folder.path} has been removed")
+        os.makedirs(run.path, 0o755, exist_ok=True)
+        return run
+
+    def plan(self, index: int) -> Plan:
+        offset = 0
+        if index:
+            with open(self.folder.plan_offsets, "rb") as offsets:
+                offsets.seek(index * _OFFSET_WIDTH)
+                offset = int(offsets.read(_OFFSET_WIDTH).strip() or os.path.getsize(self.folder.plans))
+        with open(self.folder.plans, "rb") as plans:
+            plans.seek(offset)
+            return self._decode_plan(plans.readline())
+
+    def plans(self) -> list[Plan]:
+        with open(self.folder.plans, "rb") as lines:
+            plans = [self._decode_plan(line) for line in lines]
+        if len(plans) != len(self.submission.points):
+            raise MusterError(f"{self.folder.plans} is damaged")
+        return plans
+
+    def launch(self, number: int) -> Launch:
+        if launch := load(Launch, self.folder.launch(number)):
+            return launch
+        raise MusterError(f"{self.folder.launch(number)} is missing or damaged")
+
+    def launch_count(self, at_least: int = 0) -> int:
+        while os.path.exists(self.folder.launch(at_least + 1)):
+            at_least += 1
+        return at_least
+
+    def blank_record(self, index: int) -> RunRecord:
+        """A run as it stands before anything has happened to it."""
+        submission, point = self.submission, self.submission.points[index]
+        return RunRecord(
+            submission.run_id(index),
+            point.name,
+            "queued",
+            sweep=submission.id if submission.sweep else None,
+            label=point.label,
+            params=point.params,
+            tags=point.tags,
+            cluster=submission.cluster.name,
+            dir=self.run(index).path,
+            output=point.output,
+            submitted=submission.created,
+        )
+
+    def progress(self, index: int) -> Progress | None:
+        return load(Progress, self.run(index).state)
+
+    def request_stop(self, index: int, launch: int, state: str, reason: str) -> None:
+        """Ask that a run be cancelled, or skipped if it has not started."""
+        request = {"state": state, "reason": reason}
+        files.write_json(self.make_run(index).stop_request(launch), request, exclusive=state == "skipped")
+
+    def stop_request(self, index: int, launch: int) -> dict[str, Any] | None:
+        return files.read_json(self.run(index).stop_request(launch))
+
+    def task_ends(self, index: int, attempt: int) -> list[TaskEnd]:
+        """What the keepers recorded, in the order of their own clocks."""
+        folder = self.run(index).attempt(attempt)
+        ends = (load(TaskEnd, folder.end(task)) for task in folder.ended_tasks())
+        return sorted(filter(None, ends), key=lambda end: end.time)
+
+    def _decode_plan(self, line: bytes) -> Plan:
+        if plain := files.parse_record(line, self.folder.plans):
+            return codec.decode(Plan, plain)
+        raise MusterError(f"{self.folder.plans} is damaged")

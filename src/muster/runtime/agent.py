@@ -1,0 +1,212 @@
+"""What a client asks of the machine that holds a submission's records.
+
+On that machine the client calls `Agent` directly. From another, it runs this module over ssh and sends the
+same calls as JSON, so arguments and results are plain values.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+from typing import Any
+
+from muster.record import codec, files
+from muster.record.errors import MusterError, Unreachable
+from muster.record.layout import Root, RunFolder
+from muster.record.plan import Plan
+from muster.record.progress import Launch, Predecessor
+from muster.record.store import Store
+from muster.record.submission import Submission
+from muster.runtime import bundle, control, environment
+from muster.runtime.keeper import processes
+from muster.runtime.status import Reader
+
+_READ_LIMIT = 4 << 20
+
+
+class Agent:
+    def __init__(self, remote: bool = False) -> None:
+        self.remote = remote
+        self.reader = Reader()
+        self.stores: dict[str, Store] = {}
+
+    def describe(self, root: str) -> dict[str, str]:
+        return {"root": os.path.abspath(os.path.expanduser(root)), "home": os.path.expanduser("~")}
+
+    def has_code(self, root: str, digest: str) -> bool:
+        return os.path.isdir(Root(root).code(digest)) and os.path.isfile(f"{Root(root).code(digest)}.tar.gz")
+
+    def put_code(self, root: str, digest: str, payload: bytes) -> None:
+        from muster.runtime.transfer import install_code
+
+        install_code(Root(root), digest, payload)
+
+    def create(self, submission: dict[str, Any], payload: bytes) -> None:
+        store = Store.create(codec.decode(Submission, submission), payload)
+        self.stores[store.folder.path] = store
+
+    def launch(
+        self,
+        folder: str,
+        number: int,
+        indices: list[int],
+        carried: dict[str, str],
+        settings: dict[str, Any],
+    ) -> bool:
+        """Start these runs. False says that another `rerun` took the number first."""
+        store = self.store(folder)
+        cluster, plans = store.submission.cluster, dict(enumerate(store.plans()))
+        if cluster.backend == "slurm":
+            _require_workdirs({plans[i].workdir for i in indices if _mounts_workdir(plans[i])})
+        own_python = cluster.backend == "ssh" and not store.submission.head  # `python` is the hosts'
+        launch = Launch(
+            number,
+            indices,
+            runtime=bundle.install(store.folder.root),
+            python=(None if own_python else cluster.python) or sys.executable,
+            submitter=processes.identity(),
+            uploader=settings["uploader"],
+            after=[Predecessor(**predecessor) for predecessor in settings["after"]],
+            hosts=settings["hosts"],
+            allocation=settings["allocation"],
+        )
+        environ = {**environment.without_stale(os.environ), **carried}
+        if self.remote:
+            environ.pop("SSH_AUTH_SOCK", None)  # a forwarded agent is gone once the client is
+        if cluster.backend == "slurm" and "SLURM_JOB_ID" in os.environ:
+            for inherited in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"):
+                environ.pop(inherited, None)
+        return control.start(store, launch, plans, environ)
+
+    def status(self, wanted: list[tuple[str, list[int]]]) -> list[dict[str, Any]]:
+        standings = self.reader.read((self.store(folder), indices) for folder, indices in wanted)
+        return [vars(standing.record) for standing in standings]
+
+    def cancel(self, folder: str, indices: list[int] | None) -> None:
+        control.cancel(self.store(folder), indices)
+
+    def launch_record(self, folder: str) -> dict[str, Any]:
+        """The newest."""
+        store = self.store(folder)
+        number = store.launch_count()
+        launch = files.read_json(store.folder.launch(number)) or {}
+        return {"number": number, "after": launch.get("after", [])}
+
+    def plans(self, folder: str, indices: list[int]) -> list[dict[str, Any]]:
+        return [codec.encode(self.store(folder).plan(index)) for index in indices]
+
+    def logs(self, runs: list[str]) -> list[list[tuple[int, str, int]]]:
+        """Each run's (attempt, task, size), in order."""
+
+        def size(path: str) -> int:
+            try:
+                with open(path, "rb", buffering=0) as log:  # opening makes NFS look again; stat does not
+                    return os.fstat(log.fileno()).st_size
+            except OSError:
+                return 0
+
+        return [
+            [
+                (n, task, size(run.attempt(n).log(task)))
+                for n in run.attempts()
+                for task in run.attempt(n).tasks()
+            ]
+            for run in map(RunFolder, runs)
+        ]
+
+    def task_hosts(self, run: str, attempt: int) -> dict[str, str]:
+        """Of the tasks that have ended."""
+        folder = RunFolder(run).attempt(attempt)
+        return {
+            task: (files.read_json(folder.end(task)) or {}).get("host", "") for task in folder.ended_tasks()
+        }
+
+    def read(self, path: str, offset: int, size: int = _READ_LIMIT) -> bytes:
+        with open(path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), min(size, _READ_LIMIT), offset)
+
+    def listing(self, folder: str, leave_out: list[str]) -> list[tuple[str, int, float]]:
+        """Each file's relative path, size and time."""
+        from muster.runtime.transfer import walk
+
+        found = []
+        for name in walk(folder, leave_out):
+            with contextlib.suppress(FileNotFoundError):
+                stat = os.stat(f"{folder}/{name}")
+                found.append((name, stat.st_size, stat.st_mtime))
+        return found
+
+    def write(self, path: str, payload: bytes) -> None:
+        files.write_bytes(path, payload)
+
+    def discard(self, folder: str) -> None:
+        """Remove a submission of which nothing has started."""
+        self.stores.pop(folder, None)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def clean(self, folder: str, keep: list[str]) -> bool:
+        from muster.runtime.cleaning import remove_submission
+
+        return remove_submission(folder, keep)
+
+    def witness(self, runs: list[str]) -> list[bool]:
+        """For each run, whether this host's keepers saw its conductor vanish during the newest attempt."""
+
+        def abandoned(run: RunFolder) -> bool:
+            attempt = run.attempt(max(run.attempts(), default=0))
+            ends = (files.read_json(attempt.end(task)) or {} for task in attempt.ended_tasks())
+            return any(end.get("stopped") == "abandoned" for end in ends)
+
+        return [abandoned(RunFolder(run)) for run in runs]
+
+    def slurm_job(self, job_id: str) -> dict[str, Any]:
+        from muster.runtime.slurm.foreign import describe
+
+        return describe(job_id)
+
+    def store(self, folder: str) -> Store:
+        if folder not in self.stores:
+            self.stores[folder] = Store(folder)
+        return self.stores[folder]
+
+
+def _mounts_workdir(plan: Plan) -> bool:
+    return not plan.after and not all(group.container and group.container.exec for group in plan.groups)
+
+
+def _require_workdirs(workdirs: set[str]) -> None:
+    for workdir in workdirs:
+        if not os.path.isdir(workdir):
+            raise MusterError(
+                f"the workdir {workdir} is not on {os.uname().nodename}; `code: .` would ship it"
+            )
+
+
+def main(args: list[str]) -> int:
+    agent, requests, replies = Agent(remote=True), sys.stdin.buffer, sys.stdout.buffer
+    for line in requests:
+        request = json.loads(line)
+        payload = requests.read(request["payload"])
+        if len(payload) < request["payload"]:
+            break
+        reply: dict[str, Any] = {"is": "result"}
+        try:
+            result = getattr(agent, request["call"])(
+                *request["args"], *([payload] if request["binary"] else [])
+            )
+        except OSError as error:
+            result, reply = (
+                None,
+                {"is": "error", "error": f"{error.filename or os.uname().nodename}: {error.strerror}"},
+            )
+        except MusterError as error:
+            kind = "unreachable" if isinstance(error, Unreachable) else "error"
+            result, reply = None, {"is": kind, "error": str(error), "hosts": getattr(error, "hosts", None)}
+        binary = result if isinstance(result, bytes) else b""
+        reply.update(result=None if isinstance(result, bytes) else result, binary=isinstance(result, bytes))
+        replies.write(json.dumps({**reply, "payload": len(binary)}).encode() + b"\n" + binary)
+        replies.flush()
+    return 0

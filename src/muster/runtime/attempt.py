@@ -1,0 +1,267 @@
+"""One attempt: keepers, preflight, services, the job's tasks, and the verdict."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable
+
+from muster.record import codec, files
+from muster.record.durations import duration
+from muster.record.outcome import TaskEnd, Verdict
+from muster.record.plan import MAIN, Group
+from muster.record.states import HOST_FAULTS
+from muster.runtime.crew import TICK, Crew
+from muster.runtime.halt import Halt, verdict_for
+from muster.runtime.keeper.keeper import render_files
+from muster.runtime.keeper.shepherd import SCHEDULER, SHORT_GRACE
+from muster.runtime.roster import Roster, ports_needed
+from muster.runtime.services import Services
+
+_LAST_SERVICE_GRACE = 3.0  # once the run's own grace has been spent
+_GRACEFUL = ("cancelled", "time_limit")
+# What the survivors report when a host has vanished.
+_ECHOES = ("network", "collective_timeout", "rendezvous", "hang", "unknown")
+
+
+class Attempt:
+    def __init__(
+        self,
+        crew: Crew,
+        signatures: list[dict[str, str]],
+        is_cancelled: Callable[[], bool],
+        publish: Callable[..., None],
+    ) -> None:
+        """`publish` puts fields into the run's progress."""
+        self.crew, self.plan, self.venue = crew, crew.plan, crew.venue
+        self.signatures, self.is_cancelled, self.publish = signatures, is_cancelled, publish
+        self.at_fault: list[str] = []
+        self.services: Services | None = None
+        self._began = self._pruned = time.monotonic()
+        self._next_look = 0.0
+        self._deadline = 0.0  # the venue is first asked once the work has had a moment to start
+        self._ends_seen = 0
+        self._working = False
+        self._gpu_errand: str | None = None
+        self._published: dict[str, object] = {"services": {}}
+
+    def run(self) -> Verdict:
+        halt = None
+        try:
+            self._work()
+        except Halt as caught:
+            halt = caught
+        except OSError as error:
+            halt = Halt(verdict_for_error(error))
+        if halt:
+            self._stop_all(halt)
+        silent = self.crew.silent_hosts()
+        self._prune(settled=True)
+        self.crew.close()
+        self.venue.gather(self.plan, self.crew.wrote_output)
+        verdict = self._explain(halt, silent) if halt else self._check_results()
+        if verdict.cause in HOST_FAULTS and verdict.host:
+            self.at_fault.append(verdict.host)
+        return verdict
+
+    def _work(self) -> None:
+        crew, plan = self.crew, self.plan
+        checks = self._preflight_group()
+        groups = [*checks, *plan.groups]
+        os.makedirs(crew.folder.logs, exist_ok=True)
+        os.makedirs(crew.folder.ends, exist_ok=True)
+        render_files(self.venue.output(plan), plan.files)
+        crew.open(ports_needed(groups))
+        self._until(lambda: crew.assembled)  # all start, or none does
+        crew.remove_beacons()
+        for (node, _), ready in crew.ready.items():
+            if error := ready.get("error"):
+                cause = "disk" if "space" in error or "quota" in error else "environment"
+                host = self.venue.hosts[node]
+                raise Halt(verdict_for(cause, f"{host}: {error}", host=host))
+        roster = Roster(
+            groups, plan.services, {node: m for (node, slot), m in crew.ready.items() if not slot}
+        )
+        if plan.gpus_per_node:
+            self._gpu_errand = crew.errand("gpu_name", [0])
+
+        for group in checks:
+            from muster.runtime import preflight
+
+            crew.start({**roster.start(group), "workdir": "/"})
+            self._until(lambda: not crew.live)
+            preflight.conclude(crew)
+        services = self.services = Services(plan.services, crew, roster)
+        self._until(lambda: services.ready)
+        if not plan.run:
+            self._until(lambda: services.all_down)
+            raise Halt(verdict_for("user_error", "every service has ended"))
+        self._working, crew.last_output = True, time.monotonic()
+        crew.start(roster.start(plan.run))
+        self._until(lambda: not any(task.start["group"] == MAIN for task in crew.live.values()))
+        services.stop(plan.stop.grace)
+
+    def _preflight_group(self) -> list[Group]:
+        if not self.plan.preflight:
+            return []
+        from muster.runtime import preflight
+
+        return [preflight.group(self.plan, len(self.venue.hosts))]
+
+    def _until(self, condition: Callable[[], bool]) -> None:
+        while True:
+            self._inspect()
+            if condition():
+                return
+            self.crew.listen()
+
+    def _inspect(self) -> None:
+        """Raise `Halt` if there is any reason to."""
+        crew, now = self.crew, time.monotonic()
+        for end in crew.ends[self._ends_seen :]:
+            self._ends_seen += 1
+            if end.stopped == SCHEDULER:
+                crew.terminated = True
+            elif end.stopped and end.group == MAIN:  # not by this conductor, which would have halted
+                raise Halt(verdict_for("unknown", f"the keeper on {end.host} was lost", host=end.host))
+            elif self.services and any(end.group == service.name for service in self.plan.services):
+                self.services.on_end(end)
+            elif end.group == MAIN and (end.exit_code or end.fault):
+                raise Halt
+        if crew.terminated:
+            raise Halt(verdict_for("unknown", "SIGTERM reached Muster's own processes from outside"))
+        for loss in crew.lost:
+            host = None if loss["node"] is None else self.venue.hosts[loss["node"]]
+            raise Halt(
+                verdict_for(loss["cause"], f"{host}: {loss['why']}" if host else loss["why"], host=host)
+            )
+        if self.services:
+            self.services.advance()
+            self._publish("services", self.services.addresses())
+        if self._gpu_errand and any(crew.results[self._gpu_errand]):
+            self._publish("gpu_name", crew.results[self._gpu_errand][0])
+        if now >= self._next_look:
+            self._next_look = now + TICK
+            self._inspect_clocks(now)
+
+    def _inspect_clocks(self, now: float) -> None:
+        plan = self.plan
+        if self.is_cancelled():
+            raise Halt(verdict_for("cancelled", "cancelled on request"))
+        if now >= self._deadline and now - self._began > min(1.0, (plan.time or 10) / 10):
+            # Asked again at the end, because an administrator may have extended the limit.
+            left = self.venue.seconds_left(plan, now - self._began)
+            self._deadline = math.inf if left is None else now + left - plan.stop.grace
+            if self._deadline - now < TICK:
+                limit = f" of {duration(plan.time)}" if plan.time else ""
+                raise Halt(verdict_for("time_limit", f"the time limit{limit} was reached"))
+        if self._working and plan.hang_timeout and now - self.crew.last_output > plan.hang_timeout:
+            raise Halt(self._describe_hang(plan.hang_timeout))
+        if plan.checkpoints and self._working and now - self._pruned > plan.checkpoints.every:
+            self._pruned = now
+            self._prune(settled=False)
+
+    def _publish(self, name: str, value: object) -> None:
+        if self._published.get(name) != value:
+            self._published[name] = value
+            self.publish(**{name: value})
+
+    def _describe_hang(self, timeout: float) -> Verdict:
+        from muster.runtime.stacks import compare
+
+        crew = self.crew
+        errand = crew.errand("stacks", None)
+        crew.wait_until(lambda: len(crew.results[errand]) >= crew.expected, 20)
+        stacks = {int(rank): text for found in crew.results[errand] for rank, text in (found or {}).items()}
+        evidence = f"no output for {duration(timeout)}"
+        if not stacks:
+            return verdict_for("hang", f"{evidence} (with py-spy on the hosts, Muster would save the stacks)")
+        os.makedirs(crew.folder.stacks, exist_ok=True)
+        for rank, text in stacks.items():
+            files.write_bytes(f"{crew.folder.stacks}/rank-{rank}.txt", os.fsencode(text))
+        odd, summary = compare(stacks)
+        verdict = verdict_for("hang", f"{evidence}; {summary}")
+        if odd and self.plan.run:
+            node = min(odd[0] // self.plan.run.procs_per_node, len(self.venue.hosts) - 1)
+            verdict.rank, verdict.host = odd[0], self.venue.hosts[node]
+        return verdict
+
+    def _prune(self, settled: bool) -> None:
+        crew = self.crew
+        if not (self._working and self.plan.checkpoints and self.plan.checkpoints.keep):
+            return
+        apart = [node for (node, slot), ready in crew.ready.items() if not (slot or ready["shares_output"])]
+        together = [node for node, _ in crew.ready if node not in apart]
+        # Hosts that share the output with each other but not with the conductor merely repeat the work.
+        nodes = [*sorted(together)[:1], *apart]
+        checkpoints = codec.encode(self.plan.checkpoints)
+        settled = settled and not crew.live
+        errand = crew.errand(
+            "prune", nodes, checkpoints=checkpoints, output=self.plan.output, settled=settled
+        )
+        if settled and not crew.lost and not crew.terminated:
+            crew.wait_until(lambda: len(crew.results[errand]) >= len(nodes) or crew.lost, 300)
+
+    def _stop_all(self, halt: Halt) -> None:
+        crew, stop = self.crew, self.plan.stop
+        cause = halt.verdict.cause if halt.verdict else None
+        if crew.terminated or cause in _GRACEFUL:
+            reason = SCHEDULER if crew.terminated else str(cause)
+            first = "" if self._working else None  # the job's own tasks may need the services to the end
+            crew.stop(reason, stop.signal, stop.grace, first)
+            crew.await_tasks(stop.grace, first)
+            if self._working and self.services:
+                self.services.stop(min(stop.grace, _LAST_SERVICE_GRACE))
+        else:
+            crew.stop("peer", "TERM", SHORT_GRACE)
+            crew.await_tasks(SHORT_GRACE)
+
+    def _explain(self, halt: Halt, silent: list[str]) -> Verdict:
+        crew = self.crew
+        self.at_fault += halt.at_fault
+        verdict = halt.verdict
+        if verdict and verdict.cause in _GRACEFUL:
+            return verdict
+        ends = self._relevant_ends()
+        interfered = crew.terminated or crew.lost or silent
+        scheduled = self.venue.explain(crew.folder) if interfered else None
+        failed = any(not end.stopped and (end.exit_code or end.fault) for end in ends)
+        if not verdict or (failed and verdict.cause == "unknown" and not scheduled):
+            from muster.diagnosis import judge
+
+            verdict = judge(ends, crew.folder, signatures=self.signatures)
+        if verdict.cause not in _ECHOES:
+            return verdict
+        vanished = [self.venue.hosts[loss["node"]] for loss in crew.lost if loss["cause"] == "node_failure"]
+        host = next(iter(vanished + silent), None)
+        if scheduled and (scheduled.cause != "node_failure" or scheduled.host):
+            return scheduled
+        if scheduled:
+            return dataclasses.replace(scheduled, host=host)
+        if host:
+            return verdict_for(
+                "node_failure", f"{host} stopped answering", host=host, exit_code=verdict.exit_code
+            )
+        return verdict
+
+    def _relevant_ends(self) -> list[TaskEnd]:
+        forgiven = self.services.forgiven if self.services else []
+        return [end for end in self.crew.ends if end.group != "preflight" and end not in forgiven]
+
+    def _check_results(self) -> Verdict:
+        results = self.plan.results
+        if results.require or results.files:
+            from muster.runtime.required import missing_results
+
+            if evidence := missing_results(results, self.venue.output(self.plan)):
+                return verdict_for("missing_results", evidence)
+        return Verdict("succeeded", exit_code=0)
+
+
+def verdict_for_error(error: OSError) -> Verdict:
+    import errno
+
+    cause = "disk" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS) else "environment"
+    return verdict_for(cause, f"{error.filename}: {error.strerror}" if error.filename else str(error))

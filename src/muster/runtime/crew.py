@@ -1,0 +1,219 @@
+"""The keepers of one attempt, and what the conductor has heard from them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from muster.record import codec, files
+from muster.record.layout import AttemptFolder
+from muster.record.outcome import TaskEnd
+from muster.record.plan import Plan
+from muster.runtime import environment, wire
+from muster.runtime.keeper import processes
+from muster.runtime.keeper.tasks import Task, tasks_of
+from muster.runtime.links import Link
+from muster.runtime.venue import Venue
+
+if TYPE_CHECKING:
+    from muster.runtime.wire import Message
+
+TICK = 0.25
+_BEATS_PER_SECOND = 200  # from all keepers together
+_PATIENCE = 10.0  # for a keeper that has been told to finish
+
+
+class Crew:
+    def __init__(
+        self, plan: Plan, venue: Venue, folder: AttemptFolder, attempt: int, signals: wire.Signals
+    ) -> None:
+        self.plan, self.venue, self.folder, self.attempt, self.signals = plan, venue, folder, attempt, signals
+        self.token = os.urandom(8).hex()
+        self.links: list[Link] = []
+        self.expected = 0
+        self.ready: dict[tuple[int, int], Message] = {}  # by node and slot
+        self.live: dict[str, Task] = {}
+        self.ends: list[TaskEnd] = []  # in the order in which they were heard of
+        self.results: dict[str, list[Any]] = {}  # by errand
+        self.notes: dict[str, str] = {}
+        self.lost: list[Message] = []
+        self.terminated = False  # a SIGTERM reached the conductor or a keeper
+        self.last_output = time.monotonic()
+        self.heard: dict[int, float] = {}  # by node
+        self.wrote_output: list[int] = []
+        self._written: dict[tuple[int, int], int] = {}
+        self._departed = 0
+        self._last_turn = self._next_ping = self._next_tending = time.monotonic()
+        self._last_news = self._last_turn
+
+    def open(self, ports: dict[int, int], only_node: int | None = None) -> None:
+        """Start the keepers, and have each node reserve so many ports."""
+        plan, venue = self.plan, self.venue
+        slots = venue.keepers_per_host(plan) if only_node is None else 1
+        # A keeper that finds this file in a folder shares that folder with the conductor.
+        self._beacons = [
+            f"{folder}/.muster-{self.token}" for folder in (self.folder.path, venue.output(plan))
+        ]
+        for beacon in self._beacons:
+            files.write_bytes(beacon, b"")
+        if only_node is None:
+            self.links = venue.links(plan, self.folder, self.token)
+        else:
+            self.links = [venue.link(only_node, self.folder, self.token)]
+        self.expected = sum(slots * (len(venue.hosts) if link.node is None else 1) for link in self.links)
+        beat = min(2.0, (plan.hang_timeout or 8) / 4, (venue.lease or 8) / 4)
+        self.beat = max(beat, self.expected / _BEATS_PER_SECOND)
+        self.order(
+            "hello",
+            token=self.token,
+            beacon=f".muster-{self.token}",
+            attempt=venue.on_hosts(self.folder.path),
+            hosts=venue.hosts,
+            gpus=venue.gpus,
+            slots=slots,
+            address=venue.address,
+            interface=plan.interface,
+            ports=ports,
+            workdir=plan.workdir,
+            output=plan.output,
+            files=plan.files if only_node is None else {},
+            carried=environment.carried([plan], os.environ),
+            secrets=list(environment.secrets(plan, os.environ)),
+            variables={
+                "MUSTER_RUN": plan.id,
+                "MUSTER_ATTEMPT": str(self.attempt),
+                "MUSTER_HOSTS": ",".join(venue.hosts),
+                "MUSTER_OUTPUT": plan.output,
+            },
+            stop=codec.encode(plan.stop),
+            lease=venue.lease,
+            beat=self.beat,
+            watch_output=bool(plan.hang_timeout),
+        )
+
+    @property
+    def assembled(self) -> bool:
+        return len(self.ready) >= self.expected
+
+    def order(self, kind: str, **fields: object) -> None:
+        for link in self.links:
+            if not link.done:
+                link.send({"do": kind, **fields})
+
+    def start(self, start: Message) -> None:
+        self.live.update({task.name: task for task in tasks_of(start)})
+        for link in self.links:
+            if not link.done and (link.node is None or link.node in start["nodes"]):
+                link.send(start)
+
+    def errand(self, kind: str, nodes: list[int] | None, **fields: object) -> str:
+        """Send keepers on an errand (with None, all of them). Their answers gather in `results`."""
+        errand = str(len(self.results))
+        self.results[errand] = []
+        self.order("errand", errand=kind, id=errand, nodes=nodes, **fields)
+        return errand
+
+    def listen(self, timeout: float = TICK) -> None:
+        links = [link for link in self.links if not link.done]
+        ready = wire.wait((link.wire for link in links), timeout, self.signals.descriptor)
+        if self.signals.descriptor in ready:
+            self._relay_signals()
+        for link in links:
+            if not link.wire.ended and link.wire.inbound in ready:
+                for message in link.receive():
+                    self._hear(link, message)
+        now = time.monotonic()
+        # Time that this process spent suspended is nobody's silence.
+        elapsed = min(now - self._last_turn, timeout + 1)
+        self.last_output += now - self._last_turn - elapsed
+        self._last_turn = now
+        for link in links:
+            for message in [] if link.done else link.tend(elapsed):
+                self._hear(link, message)
+        if self.venue.lease and now >= self._next_ping:
+            self.order("ping")
+            self._next_ping = now + self.venue.lease / 6
+
+    def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while not condition() and (left := deadline - time.monotonic()) > 0:
+            self.listen(min(left, TICK))
+        return bool(condition())
+
+    def stop(self, reason: str, signal: str, grace: float, stem: str | None = None) -> None:
+        self.order("stop", reason=reason, signal=signal, grace=grace, stem=stem)
+
+    def await_tasks(self, grace: float, stem: str | None = None) -> None:
+        def gone() -> bool:
+            return not any(stem in (None, task.start["stem"]) for task in self.live.values())
+
+        self.wait_until(gone, grace + _PATIENCE)
+
+    def silent_hosts(self) -> list[str]:
+        """Those whose tasks never confirmed a stop, and whose keepers have gone quiet."""
+        horizon = time.monotonic() - max(3 * self.beat, _PATIENCE / 2)
+        nodes = sorted({task.node for task in self.live.values()})
+        return [self.venue.hosts[node] for node in nodes if self.heard.get(node, 0) < horizon]
+
+    def close(self) -> None:
+        """Dismiss the keepers, once they have sent the last of the logs."""
+        self.order("quit")
+        self._last_news = time.monotonic()
+        patience = 2.0 if self.silent_hosts() or not self.assembled else _PATIENCE
+        while not all(link.done for link in self.links) and time.monotonic() - self._last_news < patience:
+            self.listen()
+        deadline = time.monotonic() + 2
+        for link in self.links:
+            link.close(deadline)
+        if self.lost:  # with a shepherd killed too, only this mark still leads to the task
+            processes.kill_all(lambda: processes.marked(self.token))
+        self.remove_beacons()
+
+    def remove_beacons(self) -> None:
+        for beacon in getattr(self, "_beacons", []):
+            with contextlib.suppress(OSError):
+                os.unlink(beacon)
+
+    def _relay_signals(self) -> None:
+        import signal
+
+        for number in map(signal.Signals, self.signals.take()):
+            if number == signal.SIGTERM:
+                self.terminated = True
+            else:  # as `--signal=B:USR1@60` sends, for a script's trap
+                self.order("signal", signal=number.name[len("SIG") :])
+
+    def _hear(self, link: Link, message: Message) -> None:
+        kind, now = message.get("is"), time.monotonic()
+        if kind != "beat":
+            self._last_news = now
+        if kind == "lost":
+            self.lost.append(message)
+            self.live = {name: t for name, t in self.live.items() if message["node"] not in (None, t.node)}
+            self.expected -= message["node"] is not None and link.node is None
+        if "slot" not in message:
+            return
+        keeper = (message["node"], message["slot"])
+        self.heard[message["node"]] = now
+        if kind == "beat" and self._written.get(keeper, 0) != message["written"]:
+            self._written[keeper], self.last_output = message["written"], now
+        elif kind == "ready":
+            self.ready[keeper] = message
+        elif kind == "end":
+            self.ends.append(codec.decode(TaskEnd, message["end"]))
+        elif kind == "gone":
+            self.live.pop(message["task"], None)
+        elif kind == "note":
+            self.notes[message["id"]] = message["note"]
+        elif kind == "result":
+            self.results[message["id"]].append(message["result"])
+        elif kind == "terminated":
+            self.terminated = True
+        elif kind == "bye":
+            self._departed += 1
+            link.done = link.node is not None or self._departed >= self.expected
+            if message["wrote_output"]:
+                self.wrote_output.append(message["node"])

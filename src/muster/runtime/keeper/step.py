@@ -1,0 +1,93 @@
+"""A replica that runs as one srun step, because Pyxis starts its containers.
+
+The first task's keeper has the step's shepherd, which writes every task's log and end. srun signals only a
+task's topmost process, so the keeper on each node signals the workers there.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+
+from muster.runtime import wire
+from muster.runtime.containers import Box, gpus, pyxis
+from muster.runtime.keeper.assignment import Assignment
+from muster.runtime.keeper.masking import Masker
+from muster.runtime.keeper.shepherd import SCHEDULER, Shepherd
+
+
+class _Member:
+    def __init__(self, job: Assignment) -> None:
+        self.job = job
+        self.masker = Masker(job.secret_values)
+        self.began = self.ended = False
+
+
+class StepShepherd(Shepherd):
+    def __init__(self, jobs: list[Assignment], keeper: wire.Wire) -> None:
+        super().__init__(jobs[0], keeper)
+        self.members = [_Member(job) for job in jobs]
+        self.splitter = pyxis.Splitter(self.job.token)
+        self.complaint = ""  # the first from Pyxis, else the last from srun
+
+    def _enclose(self) -> Box:
+        start = self.job.task.start
+        step = pyxis.Step(start["step"], len(self.members) // len(start["nodes"]) or 1, start["gpus"])
+        return pyxis.enclose(self.job.container_request(), step, gpus.survey())
+
+    def _take(self, data: bytes) -> None:
+        for news in self.splitter.feed(data):
+            member = self.members[news.task or 0]
+            member.began |= news.began
+            self._append(member, member.masker.feed(news.output))
+            if news.output and (news.task is None or not member.began):
+                self._note_complaint(news.output.decode(errors="replace").strip())
+            if news.code is not None:
+                self._end(member, news.code, None)
+
+    def _note_complaint(self, line: str) -> None:
+        if "[ERROR]" in line or ("error" in line and "pyxis" not in self.complaint):
+            self.complaint = line
+
+    def _append(self, member: _Member, data: bytes) -> None:
+        if not data:
+            return
+        try:
+            with open(member.job.log, "ab") as log:  # a step may have more tasks than a process has files
+                log.write(data)
+        except OSError as error:
+            self._end(member, 1, ("disk", f"cannot write {member.job.log}: {error.strerror}"))
+
+    def _end(self, member: _Member, code: int, fault: tuple[str, str] | None) -> None:
+        if not member.ended:
+            member.ended = True
+            self._note_signals()
+            stopped = self.stopped or (SCHEDULER if self.terminated else None)
+            self.keeper.send({"is": "end", "end": member.job.record_end(code, stopped, fault)})
+
+    def _report(self) -> None:
+        """srun has ended. A task that did not say how it went was killed with it, or never began."""
+        self._pump(to_the_end=True)
+        for member in sorted(self.members, key=lambda member: member.began):
+            self._append(member, member.masker.finish())
+            fault = self.fault
+            if not (fault or member.began or self.stopped):
+                fault = ("container", self.complaint or "pyxis did not start the container")
+            self._end(member, self.code or 1, fault)
+
+    def _stop(self, reason: str, signum: int, grace: float) -> None:
+        began = any(member.began for member in self.members)
+        super()._stop(reason, signum, grace if began else 0)
+
+    def _signal_workers(self, signum: int) -> None:
+        """Left to each node's keeper."""
+
+    def _kill(self) -> None:
+        """On SIGTERM srun kills its step. Killed itself, it would leave the step running."""
+        if self.child and self.code is None:
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.kill(self.child.pid, signal.SIGTERM)
+                self.code = self.child.wait(5)
+        super()._kill()

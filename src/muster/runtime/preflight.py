@@ -1,0 +1,39 @@
+"""`preflight: true`: the host checks as an attempt's first group of tasks."""
+
+from __future__ import annotations
+
+import os
+
+from muster.record import codec, files
+from muster.record.hostlist import compress
+from muster.record.plan import Group, Plan, Replica
+from muster.runtime import check
+from muster.runtime.crew import Crew
+from muster.runtime.halt import Halt, verdict_for
+from muster.runtime.links import tail
+
+NAME = "preflight"
+
+
+def group(plan: Plan, nodes: int) -> Group:
+    env = {**plan.groups[-1].env, "MUSTER_CHECK_SECRET": os.urandom(16).hex()}
+    return Group(
+        NAME, ["check", *check.arguments(plan)], [Replica(list(range(nodes)))], env=env, builtin=True
+    )
+
+
+def conclude(crew: Crew) -> None:
+    """Record the findings, and halt on the first that fails."""
+    logs = {host: crew.folder.log(f"{NAME}.node-{node}") for node, host in enumerate(crew.venue.hosts)}
+    if len(crew.venue.hosts) == 1:
+        logs = {crew.venue.hosts[0]: crew.folder.log(NAME)}
+    # A host's log arrives a moment after its task's end, whether by NFS or by relay.
+    crew.wait_until(lambda: all(tail(log, 2).endswith("}\n") for log in logs.values()), 10)
+    findings = check.assess({host: tail(log, 1 << 20) or None for host, log in logs.items()})
+    files.write_json(crew.folder.preflight, {"findings": [codec.encode(finding) for finding in findings]})
+    failures = [finding for finding in findings if finding.status == "fail"]
+    if failures:
+        first = failures[0]
+        evidence = f"preflight on {compress(first.hosts)}: {first.message}"
+        verdict = verdict_for(first.cause or "environment", evidence, host=next(iter(first.hosts), None))
+        raise Halt(verdict, at_fault=[host for failure in failures for host in failure.hosts])

@@ -1,0 +1,65 @@
+"""The record of each sbatch call of a launch, written before the call is made."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from muster.record import store as records
+from muster.record.errors import MusterError
+from muster.record.store import Store
+
+
+@dataclass
+class Batch:
+    number: int
+    indices: list[int]
+    elements: list[int] | None  # each one's array index; None when the job is no array
+    submitter: dict[str, Any]  # a process identity
+    job_id: str | None = None  # None until sbatch has answered
+    refusal: str | None = None
+
+    def job_ids(self) -> dict[int, str]:
+        """By run."""
+        if not self.job_id:
+            return {}
+        if self.elements is None:
+            return {self.indices[0]: self.job_id}
+        return {index: f"{self.job_id}_{element}" for index, element in zip(self.indices, self.elements)}
+
+
+def record_path(store: Store, launch: int, number: int) -> str:
+    return store.folder.launch_file(launch, f"batch-{number}.json")
+
+
+def script_path(store: Store, launch: int, number: int) -> str:
+    """Each batch has its own, because squeue shows it: that is how a job whose id was never heard is found."""
+    return store.folder.launch_file(launch, f"batch-{number}.sh")
+
+
+def load_all(store: Store, launch: int) -> list[Batch]:
+    batches: list[Batch] = []
+    while os.path.exists(path := record_path(store, launch, len(batches) + 1)):
+        batches.append(records.load(Batch, path) or Batch(len(batches) + 1, [], None, {}, refusal="damaged"))
+    return batches
+
+
+def index_of_this_job(store: Store, launch: int, name: str) -> int:
+    batch = records.load(Batch, record_path(store, launch, int(name.partition("-")[2])))
+    if not batch:
+        raise MusterError(f"the record of {name} in {store.folder.path} is missing or damaged")
+    return batch.indices[
+        batch.elements.index(int(os.environ["SLURM_ARRAY_TASK_ID"])) if batch.elements else 0
+    ]
+
+
+def this_job() -> str:
+    if "SLURM_ARRAY_TASK_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ["SLURM_JOB_ID"]
+
+
+def output_path(store: Store, job_id: str) -> str:
+    """Where Slurm and the conductor write their own messages."""
+    return f"{store.folder.path}/slurm-{job_id}.out"

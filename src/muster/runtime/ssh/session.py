@@ -1,0 +1,130 @@
+"""One of the runtime's programs on another host, reached by the system's OpenSSH and the user's own settings."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from muster.record.errors import MusterError, Unreachable
+from muster.runtime import bundle
+
+if TYPE_CHECKING:
+    from muster.runtime.wire import Message
+
+# All that a bare host is sent as a command. It is one line with no `!`, so that any login shell passes it on.
+_LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
+_BOOTSTRAP = """
+import os
+if sys.version_info < (3, 9):
+    sys.exit("Muster needs Python 3.9 or later, and this is %d.%d" % sys.version_info[:2])
+home = os.path.join(os.path.abspath(os.path.expanduser(root)), "runtime", digest)
+if not os.path.isdir(home):
+    print('\\n{"is": "bare"}', flush=True)
+    draft = home + "." + os.urandom(4).hex()
+    try:
+        for name, text in json.loads(sys.stdin.buffer.readline())["sources"].items():
+            os.makedirs(os.path.dirname(os.path.join(draft, name)), 0o755, exist_ok=True)
+            with open(os.path.join(draft, name), "w", encoding="utf-8") as file:
+                file.write(text)
+        os.rename(draft, home)
+    except OSError as error:
+        __import__("shutil").rmtree(draft, ignore_errors=True)
+        if not os.path.isdir(home):
+            sys.exit("cannot write to %s: %s" % (root, error.strerror))
+sys.path.insert(0, home)
+from muster.runtime import programs
+print('\\n{"is": "loaded"}', flush=True)
+sys.exit(programs.run(program, []))
+"""
+_OPTIONS = ("ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3", "ClearAllForwardings=yes")
+
+
+def command(host: str, remote: list[str], options: Iterable[str] = ()) -> list[str]:
+    settings = [word for option in (*options, *_OPTIONS, "RemoteCommand=none") for word in ("-o", option)]
+    return ["ssh", "-T", "-x", *settings, "--", host, shlex.join(remote)]
+
+
+def can_reach(host: str) -> bool:
+    argv = command(host, ["true"], ["BatchMode=yes"])
+    return not subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode
+
+
+class Session:
+    def __init__(
+        self, host: str, python: str | None, root: str, program: str, options: Iterable[str] = ()
+    ) -> None:
+        self.host, self._python = host, python or "python3"
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+        argv = command(host, [self._python, "-ISc", _LOADER], options)
+        # Ctrl-C is for the client, which needs this connection to cancel the run. A new session would do
+        # too, but then ssh could not ask for a second factor.
+        shield = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"] if os.isatty(0) else []
+        try:
+            self._process = subprocess.Popen(
+                [*shield, *argv],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                start_new_session=not shield,
+            )
+        except FileNotFoundError:
+            raise MusterError(f"ssh is not on the PATH of {os.uname().nodename}") from None
+        self._write(json.dumps(f"root, digest, program = {(root, bundle.digest(), program)!r}{_BOOTSTRAP}"))
+        if self.receive()["is"] == "bare":
+            self.send({"sources": bundle.sources()})
+            self.receive()
+
+    def send(self, message: Mapping[str, object], payload: bytes = b"") -> None:
+        self._write(json.dumps({**message, "payload": len(payload)}), payload)
+
+    def receive(self) -> Message:
+        assert self._process.stdout
+        for line in self._process.stdout:
+            with contextlib.suppress(ValueError):  # a login script's chatter
+                if isinstance(message := json.loads(line), dict) and "is" in message:
+                    size = message.get("payload", 0)
+                    message["payload"] = self._process.stdout.read(size)
+                    if len(message["payload"]) == size:
+                        return message
+        raise self._failure()
+
+    def hang_up(self) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+
+    def close(self, patience: float = 1.0) -> None:
+        self.hang_up()
+        try:
+            self._process.wait(patience)
+        except subprocess.TimeoutExpired:
+            self._process.send_signal(signal.SIGKILL)
+            self._process.wait()
+        assert self._process.stdout
+        self._process.stdout.close()
+        self._errors.close()
+
+    def _write(self, line: str, payload: bytes = b"") -> None:
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports why
+            self._process.stdin.write(f"{line}\n".encode() + payload)
+            self._process.stdin.flush()
+
+    def _failure(self) -> MusterError:
+        status = self._process.wait()
+        self._errors.seek(0)
+        lines = self._errors.read().decode(errors="replace").strip().splitlines()
+        said = lines[-1].strip() if lines else f"ssh exited with status {status}"
+        self.close()
+        if status == 127:
+            return MusterError(f"{self.host} has no {self._python}; name one with `python:` in clusters.yaml")
+        if status == 255 or status < 0:
+            return Unreachable(f"cannot reach {self.host}: {said}")
+        return MusterError(f"{self.host}: {said}")

@@ -1,0 +1,82 @@
+"""What a dispatcher asks of each host before anything starts on any."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from muster.record.plan import Plan
+    from muster.record.store import Store
+    from muster.runtime.wire import Message
+
+
+def question(store: Store, plans: list[Plan]) -> Message:
+    root = store.submission.cluster.root
+    # A container brings its own programs, and with `exec` its own workdir.
+    mounted = [plan for plan in plans if not all(g.container and g.container.exec for g in plan.groups)]
+    programs = {
+        (group.command[0], group.env.get("PATH", ""), plan.workdir)
+        for plan in plans
+        for group in plan.groups
+        if not (group.builtin or group.container)
+    }
+    return {
+        "code": plans[0].code and f"{root}/code/{plans[0].code}",
+        "workdirs": sorted({plan.workdir for plan in mounted}),
+        # What `after` waits for may be what makes the folder or the program.
+        "programs": [] if plans[0].after or "PATH" in plans[0].pass_env else sorted(programs),
+        "gpus": any(plan.gpus_per_node for plan in plans),
+    }
+
+
+def answer(asked: Message) -> Message:
+    return {"is": "answer", "problem": _problem(asked), "gpus": gpus() if asked["gpus"] else []}
+
+
+def gpus() -> list[str]:
+    """The ids that CUDA_VISIBLE_DEVICES can choose from."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return [gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in ("", "-1")]
+    count = os.popen("nvidia-smi -L 2>/dev/null").read().count("GPU ") or _amd_gpus()
+    return [str(position) for position in range(count)]
+
+
+def _amd_gpus() -> int:
+    if visible := os.environ.get("ROCR_VISIBLE_DEVICES"):
+        return len(visible.split(","))
+    import glob
+
+    count = 0
+    for path in glob.glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id"):
+        with open(path) as file:
+            count += file.read().strip() != "0"  # a CPU's is 0
+    return count
+
+
+def _problem(asked: Message) -> str | None:
+    for workdir in asked["workdirs"]:
+        if not os.path.isdir(workdir):
+            return f"the workdir {workdir} is not there; `code: .` would ship it"
+    for program, path, workdir in asked["programs"]:
+        folders = [""] if "/" in program else (path or os.environ.get("PATH", os.defpath)).split(":")
+        if not any(os.path.isfile(os.path.join(workdir, folder, program)) for folder in folders):
+            return f"{program}: command not found"
+    return None
+
+
+def main(args: list[str]) -> int:
+    asked = json.loads(sys.stdin.buffer.readline())
+    if asked["code"] and not os.path.isdir(asked["code"]):
+        from muster.record.layout import Root
+        from muster.runtime.transfer import install_code
+
+        print('{"is": "no code"}', flush=True)
+        archive = sys.stdin.buffer.read(json.loads(sys.stdin.buffer.readline())["payload"])
+        folder, digest = os.path.split(asked["code"])
+        install_code(Root(os.path.dirname(folder)), digest, archive)
+    print(json.dumps(answer(asked)), flush=True)
+    # The connection stays open for the conductors to share, and needs no Python for that.
+    os.execvp("cat", ["cat"])

@@ -1,0 +1,153 @@
+"""Attempts on ssh hosts, which need share no file system with the conductor."""
+
+from __future__ import annotations
+
+import binascii
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+from muster.record import store as records
+from muster.record.hostlist import compress
+from muster.record.layout import AttemptFolder, Root
+from muster.record.outcome import TaskEnd
+from muster.record.plan import Plan
+from muster.record.progress import Launch, Progress
+from muster.record.store import Store
+from muster.runtime import programs
+from muster.runtime.links import ChildLink, Link
+from muster.runtime.ssh import session
+from muster.runtime.venue import Venue, conductors_output
+
+if TYPE_CHECKING:
+    from muster.runtime.wire import Message
+
+
+class SshLink(Link):
+    """It reconnects to the same keeper for as long as the lease lasts, and both sides then catch up."""
+
+    def __init__(self, venue: SshVenue, node: int, folder: AttemptFolder, token: str) -> None:
+        super().__init__(node, folder.launcher_log)
+        self.venue, self.folder, self.token, self.host = venue, folder, token, venue.hosts[node]
+        self.orders: list[Message] = []
+        self.heard = 0
+        self.offsets: dict[str, int] = {}
+        self.silence = 0.0
+        self.dialled = 0.0
+        self._dial(shared=True)
+
+    def send(self, order: Message) -> None:
+        if order["do"] != "ping":
+            order = {**order, "n": len(self.orders) + 1}
+            self.orders.append(order)
+        super().send(order)
+
+    def receive(self) -> list[Message]:
+        fresh = []
+        for message in super().receive():
+            self.silence = 0.0
+            if message.get("is") == "dead":
+                return self.lose("its keeper is gone: it was killed, or the host restarted", "node_failure")
+            if message.get("n", self.heard + 1) > self.heard:
+                self.heard = message.get("n", self.heard)
+                fresh.append(message)
+                with contextlib.suppress(OSError):  # the host still has its own copy
+                    self._keep(message)
+        return fresh
+
+    def tend(self, elapsed: float) -> list[Message]:
+        assert self.venue.lease
+        self.silence += elapsed
+        if self.silence > self.venue.lease:
+            self.process.kill()
+            return self.lose(f"no answer for {self.venue.lease:.0f} s{self.last_words()}", "node_failure")
+        if self.wire.ended and time.monotonic() - self.dialled > 0.5:
+            self.close(time.monotonic())
+            self._dial(shared=False)
+            self.wire.send({"do": "resume", "heard": self.heard, "offsets": self.offsets})
+            for order in self.orders:
+                self.wire.send(order)
+        return []
+
+    def _dial(self, shared: bool) -> None:
+        self.dialled = time.monotonic()
+        mode = "old" if self.heard else "new"
+        self.connect(self.venue.command(self.host, "keep", self.node, self.token, mode, shared=shared))
+
+    def _keep(self, message: Message) -> None:
+        if message.get("is") == "log":
+            data = binascii.a2b_base64(message["data"])
+            # At its offset, so that a piece that comes twice does no harm.
+            log = os.open(self.folder.log(message["task"]), os.O_WRONLY | os.O_CREAT, 0o666)
+            try:
+                os.pwrite(log, data, message["offset"])
+            finally:
+                os.close(log)
+            self.offsets[message["task"]] = message["offset"] + len(data)
+        elif message.get("is") == "end" and not os.path.exists(
+            path := self.folder.end(message["end"]["name"])
+        ):
+            records.save(TaskEnd(**message["end"]), path)
+            open(self.folder.log(message["end"]["name"]), "ab").close()
+
+
+class SshVenue(Venue):
+    address = None
+    can_change_hosts = True
+
+    def __init__(self, store: Store, launch: Launch, index: int, place: dict[str, Any]) -> None:
+        super().__init__(place["hosts"], place["gpus"])
+        self.store, self.launch, self.index, self.place = store, launch, index, place
+        self.cluster = store.submission.cluster
+        self.lease = self.cluster.lease
+
+    def command(self, host: str, program: str, *args: object, shared: bool = True) -> list[str]:
+        remote = programs.command(
+            program, *args, home=self.place["runtime"], python=self.cluster.python or "python3"
+        )
+        sockets = f"{self.place['sockets']}/%C" if shared else "none"
+        return session.command(host, remote, ["BatchMode=yes", "ControlMaster=no", f"ControlPath={sockets}"])
+
+    def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
+        if self.hosts[node] == self.store.submission.head:
+            return ChildLink(node, folder.launcher_log)
+        return SshLink(self, node, folder, token)
+
+    def on_hosts(self, path: str) -> str:
+        assert self.cluster.root
+        return (
+            Root(self.cluster.root).submission(self.store.submission.id).path
+            + path[len(self.store.folder.path) :]
+        )
+
+    def output(self, plan: Plan) -> str:
+        return conductors_output(self.store, self.index, plan)
+
+    def gather(self, plan: Plan, nodes: list[int]) -> None:
+        if not nodes:
+            return
+        import tarfile
+
+        from muster.runtime import transfer
+
+        for host in (self.hosts[node] for node in sorted(nodes)):
+            argv = self.command(host, "unload", plan.output, *transfer.without_checkpoints(plan))
+            with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as remote:
+                assert remote.stdout
+                try:
+                    next((line for line in remote.stdout if line == b"muster-tar\n"), None)
+                    transfer.merge(remote.stdout, self.output(plan), host.rpartition("@")[2])
+                except (OSError, tarfile.TarError) as error:
+                    print(
+                        f"muster: the output of {host} stays there, in {plan.output}: {error}",
+                        file=sys.stderr,
+                    )
+                    remote.kill()
+
+    def hand_over(self, progress: Progress, at_once: bool) -> str | None:
+        if len(set(self.launch.hosts).difference(progress.excluded)) < len(self.hosts):
+            return f"the pool has no spare host to take the place of {compress(progress.excluded)}"
+        return None

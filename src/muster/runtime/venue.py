@@ -1,0 +1,73 @@
+"""Where a conductor's attempts take place. Each backend has its own kind; this one is the local backend's."""
+
+from __future__ import annotations
+
+from muster.record.layout import AttemptFolder
+from muster.record.outcome import Verdict
+from muster.record.plan import Plan
+from muster.record.progress import Progress
+from muster.record.store import Store
+from muster.runtime.links import ChildLink, Link
+
+
+class Venue:
+    address: str | None = "127.0.0.1"  # what tasks call their hosts; None for each host's own name
+    lease: float | None = None  # how long a keeper bears its conductor's silence
+    job_id: str | None = None
+    can_change_hosts = False
+
+    def __init__(self, hosts: list[str], gpus: list[list[str]] | None = None) -> None:
+        self.hosts = hosts
+        self.gpus = gpus  # for each node; None leaves it to the scheduler, or hides none
+
+    def keepers_per_host(self, plan: Plan) -> int:
+        return 1
+
+    def links(self, plan: Plan, folder: AttemptFolder, token: str) -> list[Link]:
+        return [self.link(node, folder, token) for node in range(len(self.hosts))]
+
+    def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
+        """One keeper on one host."""
+        return ChildLink(node, folder.launcher_log)
+
+    def on_hosts(self, path: str) -> str:
+        """The hosts' name for one of the conductor's own paths."""
+        return path
+
+    def output(self, plan: Plan) -> str:
+        """Where the conductor finds the run's output."""
+        return plan.output
+
+    def gather(self, plan: Plan, nodes: list[int]) -> None:
+        """Bring in the output of hosts that share no file system with the conductor."""
+
+    def seconds_left(self, plan: Plan, elapsed: float) -> float | None:
+        """Until the time limit of an attempt that has run for `elapsed`."""
+        return plan.time and plan.time - elapsed
+
+    def explain(self, folder: AttemptFolder, job_id: str | None = None) -> Verdict | None:
+        """What the scheduler says it did to this job, or to an earlier one."""
+        return None
+
+    def stand_by(self, progress: Progress) -> None:
+        """See to it that another conductor takes the next turn if this one's host dies."""
+
+    def hand_over(self, progress: Progress, at_once: bool) -> str | None:
+        """Arrange the next turn on other hosts, or say why there can be none."""
+        return None
+
+    def stand_down(self, progress: Progress) -> None:
+        """The verdict is final."""
+
+    def leave(self, progress: Progress) -> None:
+        """The conductor's last act."""
+
+
+def conductors_output(store: Store, index: int, plan: Plan) -> str:
+    """A client that conducts ssh hosts has none of their paths, and gathers into the run's own folder."""
+    submission = store.submission
+    return (
+        store.run(index).output
+        if submission.cluster.backend == "ssh" and not submission.head
+        else plan.output
+    )
