@@ -61,7 +61,9 @@ def test_a_sites_signatures(local):
 
 def test_a_run(local):
     program = "echo start; [ $RANK = 0 ] && exec sleep 60; python -c 'import no_such_module'"
-    (run,) = local.json("run", "--per", "rank", "--procs-per-node", "2", "--", "bash", "-c", program)
+    (run,) = local.json(
+        "run", "--on", "local", "--per", "rank", "--procs-per-node", "2", "--", "bash", "-c", program
+    )
     (row,) = local.json("diagnose", run["id"], check=True)
     assert (row["id"], row["cause"], row["rank"]) == (run["id"], "environment", 1)
     assert Path(row["file"]).read_text().splitlines()[row["line"] - 1] == row["evidence"]

@@ -57,8 +57,9 @@ _QUOTATION = re.compile(
 # In the same sentence, these make it a possibility or a denial.
 _SUPPOSITION = re.compile(
     r"\b(?:(?<!as )if|in case|when you|should you|to (?:avoid|prevent)|avoids?|prevents?|may|might"
-    r"|could(?! not)|can (?:cause|lead|happen|result)|will (?:be|cause|abort|stop|exit)|would|whether|possibl[ey]"
-    r"|(?:check(?:s|ing)?|watch(?:ing)?|scan(?:ning)?|monitor(?:ing)?|listening) for|handler for)\b[^.:]*$"
+    r"|could(?! not)|can (?:cause|lead|happen|result)|will (?:be|cause|abort|stop|exit)|would|whether"
+    r"|possibl[ey]|(?:check(?:s|ing)?|watch(?:ing)?|scan(?:ning)?|monitor(?:ing)?|listening) for"
+    r"|handler for)\b[^.:]*$"
     r"|\b(?:no|(?:found|with|detected) 0|zero|without|not|never) (?:\w+ )?$",
     re.IGNORECASE,
 )

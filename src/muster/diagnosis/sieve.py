@@ -18,6 +18,7 @@ from muster.diagnosis.text import CONTINUED, uncoloured
 _FULLY_READ_CHUNKS = 3  # at the end of the log, where no limit applies
 _FIRST_ALLOWANCE = 2_000_000  # bytes of new shapes to search for all signatures
 _ALLOWANCE_PER_CHUNK = 500
+_RESERVE = 20_000
 _ALARMS = (b"error", b"fail", b"fault", b"killed")  # the only words that are sought beyond that
 _SKIMMED_CHUNKS = 64  # before the next look at whether the log has become repetitive again
 _REPEATS = 1000  # after so many lines that suggest the same signatures, only each chunk's last is read
@@ -75,7 +76,7 @@ class Sieve:
                 shapes = shape(_skimmed(chunk) if skim else chunk).split(b"\n")
                 last_at = dict(zip(shapes, range(len(shapes))))
                 new = [line for line in last_at if line not in self._known]
-                if near_end or skim or sum(map(len, new)) <= allowance:
+                if near_end or skim or sum(map(len, new)) + len(new) <= max(0, allowance - _RESERVE):
                     break
                 to_skim = _SKIMMED_CHUNKS
             to_skim -= 1
@@ -153,10 +154,10 @@ def _skimmed(chunk: bytes) -> bytes:
 
 
 def _within(shapes: list[bytes], allowance: int) -> list[bytes]:
-    """As many as fit; first those that name an error."""
+    """As many as fit. The last of the allowance is kept for lines that name an error."""
     chosen = []
     for line in sorted(shapes, key=lambda line: b"rror:" not in line):
-        if len(line) < allowance:
+        if len(line) < allowance - (0 if b"rror:" in line else _RESERVE):
             allowance -= len(line) + 1
             chosen.append(line)
     return chosen
