@@ -74,6 +74,15 @@ def test_serving_results_with_and_without_disaggregation(make_run, more):
     has(split, output_tokens_per_s_per_gpu=200, input_tokens_per_s_per_gpu=200)
 
 
+def test_a_run_s_traces_give_each_phase_s_median(make_run):
+    files = {
+        f"profiler/{rank}.json": {"traceEvents": [{"name": "forward", "ts": 0, "dur": seconds * 1e6}]}
+        for rank, seconds in enumerate([1, 2, 9])
+    }
+    run = make_run('{"step": 1, "step_time_s": 20}', files, Results(profile="profiler/*.json"))
+    has(records(run)[0], forward_s=2, backward_s=None, step_time_s=20)
+
+
 def test_a_damaged_result_does_not_hide_the_others(make_run):
     run = make_run(files={"a.json": {"score": 1}}, results=Results(files=["*.json"]))
     (run.output / "b.json").write_text('{"score":')

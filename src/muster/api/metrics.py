@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from muster.record.errors import MusterError
+from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import natural_order
 from muster.record.local import LocalRun
 from muster.results.directions import measures_something
@@ -48,10 +48,10 @@ def runs_named(source: str) -> list[LocalRun]:
         raise refusal
     try:
         return fetch([source])
-    except MusterError:
-        if os.path.exists(source):
-            raise refusal from None
+    except Unreachable:
         raise
+    except MusterError as error:
+        raise MusterError(f"{refusal}, and {error}") from None
 
 
 def _path_steps(source: str) -> list[tuple[Fields, list[Fields]]]:

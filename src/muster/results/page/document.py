@@ -134,7 +134,8 @@ def _heat_map(report: Report) -> str:
         ),
     ]
     note = (report.headline or "state") + f", best over {', '.join(grid.folded)}" * bool(grid.folded)
-    table = "".join(f"<tr>{line}</tr>" for line in lines)
+    head, body = ("".join(f"<tr>{line}</tr>" for line in part) for part in (lines[:2], lines[2:]))
+    table = f"<thead>{head}</thead><tbody>{body}</tbody>"
     shape = "wide" if len(grid.down) + len(grid.columns) > 8 else "tall" * (len(grid.lines) > 9)
     return _figure(
         "Sweep heat map", note, f'<div class="scroll"><table class="heat">{table}</table></div>', shape
