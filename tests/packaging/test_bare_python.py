@@ -14,7 +14,7 @@ def test_every_shipped_module_imports(tmp_path):
     modules = [
         ".".join(path.relative_to(tmp_path).with_suffix("").parts).removesuffix(".__init__")
         for path in tmp_path.rglob("*.py")
-        if path.stem != "__main__"
+        if path.stem not in ("__main__", "all_reduce")  # that one is a script for the job's own PyTorch
     ]
     assert "muster.record.plan" in modules
     program = "import sys; sys.path.insert(0, '.'); [__import__(name) for name in sys.argv[1:]]"
