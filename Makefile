@@ -13,7 +13,6 @@ demo: .venv/installed-demo
 	.venv/bin/muster run examples/train/job.yaml --on local
 	.venv/bin/muster run examples/train/sweep.yaml --on local
 	.venv/bin/muster report train-sweep --html build/demo/report.html
-	.venv/bin/muster report train-sweep
 
 test: setup
 	.venv/bin/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)

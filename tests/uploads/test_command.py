@@ -61,9 +61,11 @@ def test_a_sweep_makes_one_commit(local, hub):
         """,
     )
     runs = local.json("run", "job.yaml", "--on", "local", env=hub.env, check=True)
-    assert [run["uploads"][0]["state"] for run in runs] == ["done"] * 3
+    wait_until(lambda: hub.commits)
     assert [hub.repositories["models/org/repo"][f"{run['id']}/n"] for run in runs] == [b"1\n", b"2\n", b"3\n"]
     assert len(hub.commits) == 1
+    # `run` waits for that commit, or it could not exit non-zero when the Hub refuses it.
+    assert [run["uploads"][0]["state"] for run in runs] == ["done"] * 3
 
 
 def test_sync_finishes_from_a_laptop_what_the_nodes_could_not_reach(laptop):
