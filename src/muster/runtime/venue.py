@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from muster.record.layout import AttemptFolder
 from muster.record.outcome import Verdict
 from muster.record.plan import Plan
@@ -29,6 +31,10 @@ class Venue:
     def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
         """One keeper on one host."""
         return ChildLink(node, folder.launcher_log)
+
+    def container_step(self, plan: Plan, start: dict[str, Any]) -> list[str] | None:
+        """The options of srun for a replica whose containers Pyxis is to start."""
+        return None
 
     def on_hosts(self, path: str) -> str:
         """The hosts' name for one of the conductor's own paths."""

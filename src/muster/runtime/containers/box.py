@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from muster.record.errors import MusterError
 from muster.record.plan import Container
+from muster.runtime.keeper.processes import Process
 
 
 class ContainerError(MusterError):
@@ -36,6 +37,10 @@ class Box:
     argv: list[str]
     environ: dict[str, str] = field(repr=False)  # the only place that holds the values of secrets
     note: str
+
+    def visible(self) -> list[Process]:
+        """The task's processes that the keeper can see and signal, though they may not descend from it."""
+        return []
 
     def signal(self, signum: int) -> bool:
         """Signal the workers inside. False leaves it to the keeper to signal its descendants."""

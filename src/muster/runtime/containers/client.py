@@ -43,12 +43,16 @@ class Client:
         """The `--env` options for `env`, and the environment that holds their values, out of sight of ps."""
         options, environ = [], dict(self.environ)
         for name, value in env.items():
-            if (name in _INSIDE_NAMES or name.startswith(_INSIDE_PREFIXES)) and name not in secret_names:
+            if is_for_inside(name) and name not in secret_names:
                 options += ["--env", f"{name}={value}"]
             else:
                 options += ["--env", name]
                 environ[name] = value
         return options, environ
+
+
+def is_for_inside(name: str) -> bool:
+    return name in _INSIDE_NAMES or name.startswith(_INSIDE_PREFIXES)
 
 
 def installed(names: Iterable[str], env: Mapping[str, str]) -> list[Client]:

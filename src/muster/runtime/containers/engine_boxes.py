@@ -33,6 +33,9 @@ class RunBox(Box):
         note = f"{engine.client.name} runs {registry_name(request.image)}"
         return cls(argv, environ, note, engine.client, request.token)
 
+    def visible(self) -> list[processes.Process]:
+        return signals.visible(self.token)
+
     def signal(self, signum: int) -> bool:
         name = ownership.container_name(self.token)
         return (
@@ -67,6 +70,9 @@ class ExecBox(Box):
         argv = [client.path, "exec", *variables, "--workdir", request.workdir, *request.container.options]
         note = f"{client.name} enters the running container {name}"
         return cls([*argv, name, *request.command], environ, note, client, name, request.token)
+
+    def visible(self) -> list[processes.Process]:
+        return signals.visible(self.token)
 
     def signal(self, signum: int) -> bool:
         return signals.from_host(self.token, signum) or signals.from_inside(

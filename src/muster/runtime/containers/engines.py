@@ -14,8 +14,13 @@ from muster.runtime.containers.choice import registry_name
 from muster.runtime.containers.client import Client
 from muster.runtime.containers.gpus import Hardware
 from muster.runtime.containers.mounts import Mount
+from muster.runtime.containers.signals import INIT_NAME
 
 _PODMAN_HELPERS = "/usr/local/libexec/podman:/usr/local/lib/podman:/usr/libexec/podman:/usr/lib/podman"
+# For an engine with no init. Process 1 must reap orphans, cannot be killed from inside, and takes the container
+# with it: so when a scheduler's SIGTERM to every process ends the job's shell, it waits for the workers.
+_INIT = """trap 'terminated=1' TERM; "$@"; code=$?
+while [ "$terminated$code" = 1143 ] && kill -0 -1 2>/dev/null; do sleep 0.1; done; exit $code"""
 
 
 @dataclass
@@ -92,8 +97,7 @@ def run_command(
     argv += ["--workdir", request.workdir, "--entrypoint=", *request.container.options]
     command = request.command
     if not engine.has_init and os.path.basename(command[0]) == "bash":
-        # Process 1 must reap orphans, and cannot be killed from inside. Let a shell of ours be it.
-        command = [command[0], "-c", '"$@"; exit', "bash", *command]
+        command = [command[0], "-c", _INIT, INIT_NAME, *command]
     return [*argv, registry_name(request.image), *command], environ
 
 

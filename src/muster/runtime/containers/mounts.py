@@ -37,7 +37,9 @@ def plan_mounts(written: list[str], workdir: str, output: str) -> list[Mount]:
 
 
 def checked_mounts(request: Request) -> list[Mount]:
-    mounts = plan_mounts(request.container.mounts, request.workdir, request.output)
+    logs = request.env.get("MUSTER_LOGS")  # a hook's
+    written = [f"{logs}:{logs}:ro"] if logs and ":" not in logs else []
+    mounts = plan_mounts([*written, *request.container.mounts], request.workdir, request.output)
     for mount in mounts:
         if not os.path.exists(mount.source):
             raise ContainerError(f"the mount source {mount.source} does not exist on {os.uname().nodename}")

@@ -9,6 +9,7 @@ from muster.runtime.containers.client import Client
 from muster.runtime.keeper import processes
 from muster.runtime.keeper.processes import Process
 
+INIT_NAME = "muster-init"
 PATIENCE = 10.0  # for an engine's command while a task is being stopped
 
 # For each process whose environment has the line $1: its pid, parent, caught signals and command.
@@ -39,7 +40,7 @@ def visible(token: str) -> list[Process]:
     table = processes.snapshot() if found else []
     while children := {p.pid: p for p in table if p.parent in found and p.pid not in found}:
         found.update(children)  # those that cleared their environment
-    return list(found.values())
+    return [process for process in found.values() if INIT_NAME not in process.argv()]
 
 
 def from_host(token: str, signum: int) -> bool:

@@ -56,7 +56,7 @@ class Assignment:
         return Request(
             container=Container(**self.container),
             command=self.command,
-            env=self.own,
+            env={"PYTHONUNBUFFERED": "1", **self.own},
             secret_names=self.secret_names,
             workdir=self.workdir,
             output=self.output,

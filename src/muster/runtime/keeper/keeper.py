@@ -33,6 +33,8 @@ class Child:
     def __init__(self, line: wire.Wire, task: Assignment | None = None, errand: str | None = None) -> None:
         self.line, self.task, self.errand = line, task, errand
         self.reported = False
+        self.tasks = [task] if task else []  # several for a Pyxis step
+        self.ended: set[str] = set()
 
 
 class Keeper:
@@ -49,6 +51,7 @@ class Keeper:
         self.shares_records = self.shares_output = True
         self.port_claims: list[object] = []
         self.logs: set[str] = set()
+        self.guests: dict[str, str] = {}  # by stem, the tokens of Pyxis steps with tasks on this node
         self.silence = 0.0
         self.refusing: str | None = None  # once set, no task starts
         self.leaving = self.abandoned = False
@@ -106,6 +109,8 @@ class Keeper:
         kind = order["do"]
         if kind == "hello":
             self._prepare(order)
+        elif kind == "start" and order.get("step"):
+            self._start_step(order)
         elif kind == "start":
             for task in tasks_of(order, self.node):
                 if self.hello["slots"] == 1 or task.local_rank == self.slot:
@@ -155,6 +160,24 @@ class Keeper:
             self.uplink.relayed[task.name] = task.log
         self._fork(lambda line: Shepherd(task, line).run(), task.inherited, task=task)
 
+    def _start_step(self, start: Message) -> None:
+        from muster.runtime.keeper.step import StepShepherd
+
+        if self.slot or not tasks_of(start, self.node):
+            return
+        hosts = self.hello["hosts"]
+        jobs = [Assignment(task, self.hello, hosts[task.node], self.gpus) for task in tasks_of(start)]
+        self.guests[start["stem"]] = jobs[0].token
+        if jobs[0].task.node != self.node:
+            return
+        if self.refusing:
+            for job in jobs:
+                self._start(job)
+            return
+        self.logs.update(job.log for job in jobs)
+        self._fork(lambda line: StepShepherd(jobs, line).run(), [], task=jobs[0])
+        list(self.children.values())[-1].tasks = jobs
+
     def _start_errand(self, order: Message) -> None:
         running = {pid: child.task for pid, child in self.children.items() if child.task}
 
@@ -201,7 +224,7 @@ class Keeper:
             if message["is"] == "terminated":
                 self._terminate()
             elif message["is"] == "end":
-                child.reported = True
+                child.ended.add(message["end"]["name"])
                 self._say_ended(message["end"])
             else:
                 child.reported = message["is"] == "result"
@@ -231,10 +254,11 @@ class Keeper:
             from muster.runtime.containers import remove
 
             remove(Container(**child.task.container), child.task.token, child.task.own)
-        if not child.reported:
-            fault = ("unknown", f"the keeper of {child.task.name} on {child.task.host} was killed")
-            self._say_ended(child.task.record_end(code or 1, None, fault))
-        self.uplink.say(self._from_me("gone", task=child.task.name))
+        for task in child.tasks:
+            if task.name not in child.ended:
+                fault = ("unknown", f"the keeper of {task.name} on {child.task.host} was killed")
+                self._say_ended(task.record_end(code or 1, None, fault))
+            self.uplink.say(self._from_me("gone", task=task.name))
 
     def _terminate(self) -> None:
         if not self.refusing and "stop" in self.hello:
@@ -244,6 +268,8 @@ class Keeper:
 
     def _stop(self, reason: str, signum: int, grace: float, stem: str | None = None) -> None:
         self._tell_shepherds({"do": "stop", "reason": reason, "signal": int(signum), "grace": grace}, stem)
+        for guest in [guest for guest in self.guests if stem in (None, guest)]:
+            processes.send(processes.workers(processes.marked(self.guests.pop(guest)), signum), signum)
 
     def _tell_shepherds(self, order: Message, stem: str | None = None) -> None:
         for child in self.children.values():

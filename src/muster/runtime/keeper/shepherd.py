@@ -73,10 +73,10 @@ class Shepherd:
             return self._refuse("disk", f"cannot write {self.job.log}: {error.strerror}", 1)
         argv, environ, workdir = self.job.command, self.job.environ, self.job.workdir
         if self.job.container:
-            from muster.runtime.containers import ContainerError, enclose
+            from muster.runtime.containers import ContainerError
 
             try:
-                self.box = enclose(self.job.container_request())
+                self.box = self._enclose()
             except ContainerError as error:
                 return self._refuse("container", str(error), 125)
             self._write(self.masker.feed(f"muster: {self.box.note}\n".encode()))
@@ -110,6 +110,11 @@ class Shepherd:
             os.close(inlet)
         return None
 
+    def _enclose(self) -> Box:
+        from muster.runtime.containers import enclose
+
+        return enclose(self.job.container_request())
+
     def _refuse(self, cause: str, message: str, code: int) -> None:
         self._write(self.masker.feed(os.fsencode(f"muster: {message}\n")))
         self.fault, self.code = (cause, message), code
@@ -117,9 +122,7 @@ class Shepherd:
     def _step(self, timeout: float = 3600) -> None:
         now = time.monotonic()
         if now >= self.kill_at:
-            processes.send(self._tree(), signal.SIGKILL)
-            if self.box:
-                self.box.remove()
+            self._kill()
             self.kill_at = now + 0.1
         if self.stopped:
             self._hold_launchers(now)
@@ -136,6 +139,11 @@ class Shepherd:
         if self.signals.descriptor in ready:
             self._note_signals()
             self._reap()
+
+    def _kill(self) -> None:
+        if self.box:  # first, while the engine's own processes can still tidy up
+            self.box.remove()
+        processes.send(self._tree(), signal.SIGKILL)
 
     def _note_signals(self) -> None:
         if signal.SIGTERM in self.signals.take():
@@ -165,13 +173,18 @@ class Shepherd:
             return
         self.stopped = reason
         self.freeze_at = now + _LAUNCHER_PATIENCE
-        if self.box and self.box.signal(signum):
-            return
+        self._signal_workers(signum)
+
+    def _signal_workers(self, signum: int) -> None:
         tree = self._tree()
-        self.signalled = processes.workers(tree, signum)
+        inside = self.box.visible() if self.box else []
+        self.signalled = processes.workers(inside or tree, signum)
         # A second SIGTERM makes many trainers abandon the checkpoint that the first one began.
-        if not (self.terminated and signum == signal.SIGTERM):
-            processes.send(self.signalled, signum)
+        reached = {process.pid for process in tree} if self.terminated and signum == signal.SIGTERM else set()
+        if inside and inside[0].pid in reached:
+            return
+        if not (self.box and self.box.signal(signum)):
+            processes.send([worker for worker in self.signalled if worker.pid not in reached], signum)
 
     def _hold_launchers(self, now: float) -> None:
         """Pause a launcher that is counting down to kill workers whose grace has not run out."""
@@ -182,7 +195,7 @@ class Shepherd:
             processes.send(self.frozen, signal.SIGCONT)
             self.freeze_at = float("inf")
         elif not self.frozen and (self.terminated or len(working) < len(self.signalled)):
-            self.frozen = processes.launchers(self._tree())
+            self.frozen = processes.launchers((self.box and self.box.visible()) or self._tree())
             processes.send(self.frozen, signal.SIGSTOP)
 
     def _report(self) -> None:
@@ -201,6 +214,8 @@ class Shepherd:
         """Workers may outlive the shell that started them, and keep the grace that they were given."""
         if self.box and not self.stopped:
             self.box.remove()
+        while self.box and time.monotonic() < self.kill_at and self._signalled_live():
+            self._step(0.1)  # an engine's client may end before the workers that it started
         self._reap()
         if self.children_remain and not self.stopped:
             self._await_rest(time.monotonic() + 0.2)  # a `tee` in a process substitution ends by itself
@@ -212,6 +227,9 @@ class Shepherd:
                 processes.send(self._tree(), signal.SIGTERM)
                 self.kill_at = min(self.kill_at, time.monotonic() + SHORT_GRACE)
         self._await_rest(self.kill_at)
+
+    def _signalled_live(self) -> bool:
+        return any(processes.lookup(worker.pid) for worker in self.signalled)
 
     def _await_rest(self, until: float) -> None:
         while self.children_remain and (left := min(until, self.kill_at) - time.monotonic()) > 0:
@@ -231,7 +249,10 @@ class Shepherd:
                 return
             if not data:
                 self.output = None
-            self._write(self.masker.feed(data))
+            self._take(data)
+
+    def _take(self, data: bytes) -> None:
+        self._write(self.masker.feed(data))
 
     def _write(self, data: bytes) -> None:
         try:

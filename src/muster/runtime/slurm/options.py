@@ -77,6 +77,21 @@ def for_srun(plan: Plan, nodes: int) -> dict[str, str | bool]:
     }
 
 
+def for_pyxis(plan: Plan, hosts: list[str]) -> dict[str, str | bool]:
+    """A step beside the keepers' own, with a task on each of `hosts`."""
+    nodes = list(dict.fromkeys(hosts))
+    return {
+        "cpus-per-task": str(plan.cpus_per_task or ""),
+        **plan.srun,
+        "nodelist": ",".join(nodes),
+        "nodes": str(len(nodes)),
+        "ntasks": str(len(hosts)),
+        "ntasks-per-node": str(len(hosts) // len(nodes)),
+        "overlap": True,
+        "unbuffered": False,
+    }
+
+
 def words(options: Options) -> list[str]:
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value]
 

@@ -15,12 +15,13 @@ from muster.record import files, hostlist
 from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import AttemptFolder
 from muster.record.outcome import Verdict
-from muster.record.plan import Plan
+from muster.record.plan import Container, Plan
 from muster.record.progress import Launch, Progress
 from muster.record.store import Store
 from muster.runtime import programs
 from muster.runtime.environment import without_stale
 from muster.runtime.halt import verdict_for
+from muster.runtime.keeper.tasks import tasks_of
 from muster.runtime.links import ChildLink, Link, tail
 from muster.runtime.slurm import batches, commands, feeder, options
 from muster.runtime.venue import Venue
@@ -70,6 +71,16 @@ class SlurmVenue(Venue):
 
     def keepers_per_host(self, plan: Plan) -> int:
         return options.keepers_per_host(plan)
+
+    def container_step(self, plan: Plan, start: Message) -> list[str] | None:
+        if not start["container"]:
+            return None
+        from muster.runtime.containers import pyxis
+
+        if not pyxis.is_chosen(Container(**start["container"])):
+            return None
+        hosts = [self.hosts[task.node] for task in tasks_of(start)]
+        return options.words(options.for_pyxis(plan, hosts))
 
     def seconds_left(self, plan: Plan, elapsed: float) -> float | None:
         own = super().seconds_left(plan, elapsed)
