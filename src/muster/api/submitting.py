@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +54,18 @@ def preview(job: spec.Job, on: str | None) -> Prepared:
 
 
 def submit(job: spec.Job, on: str | None, notify: start.Notify, *, use_allocation: bool = False) -> Selection:
-    site = spec.choose_cluster(on, job, os.environ)
+    return submit_to(job, spec.choose_cluster(on, job, os.environ), notify, use_allocation=use_allocation)
+
+
+def submit_to(
+    job: spec.Job,
+    site: spec.Site,
+    notify: start.Notify,
+    *,
+    use_allocation: bool = False,
+    adjust: Callable[[Plan], Plan] | None = None,
+) -> Selection:
+    """`adjust` replaces each plan with one that no job file could describe."""
     try:
         station = start.station(site.cluster, home.root().path)
     except Unreachable as error:
@@ -62,6 +73,8 @@ def submit(job: spec.Job, on: str | None, notify: start.Notify, *, use_allocatio
     prepared = _prepare(
         job, site.with_home(station.home) if station.head else site, station.root, station.head
     )
+    if adjust:
+        prepared.plans[:] = map(adjust, prepared.plans)
     submission = prepared.submission
     environment.require_secrets(prepared.plans, os.environ)
     for warning in prepared.compiled.warnings:

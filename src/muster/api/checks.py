@@ -1,0 +1,138 @@
+"""`muster check`: a short job whose task on each host is the runtime's `check` program."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from muster import spec
+from muster.api import control, runs, submitting
+from muster.api.home import Selection
+from muster.api.watch import Watch
+from muster.backends import connection
+from muster.record.errors import MusterError, Unreachable
+from muster.record.layout import Root
+from muster.record.local import LocalRun
+from muster.record.plan import MAIN, Group, Plan, Replica
+from muster.record.submission import Cluster
+from muster.runtime.check import Finding, arguments, assess
+from muster.runtime.check.assessment import merge
+
+_SECRET = "MUSTER_CHECK_SECRET"
+_AT_ONCE = 64
+
+
+def check(
+    on: str | None,
+    nodes: str | None,
+    gpus_per_node: str | None,
+    bandwidth: bool,
+    notify: Callable[[str], None],
+    follow: Callable[[Watch], None],
+) -> list[Finding]:
+    """`follow` returns once the job has ended."""
+    job = spec.from_mapping({"name": "check", "run": ["true"], "workdir": "/", "time": "10m"})
+    job = spec.override(job, settings={"nodes": nodes, "gpus_per_node": gpus_per_node})
+    site = spec.choose_cluster(on, job, os.environ)
+    findings: list[Finding] = []
+    if site.cluster.backend == "ssh":
+        hosts = site.cluster.hosts[: submitting.preview(job, on).plans[0].nodes if nodes else None]
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            findings = merge(filter(None, pool.map(functools.partial(_greet, site.cluster), hosts)))
+        hosts = [host for host in hosts if not any(host in finding.hosts for finding in findings)]
+        if not hosts:
+            return findings
+        site = dataclasses.replace(site, cluster=dataclasses.replace(site.cluster, hosts=hosts))
+        job = spec.override(job, settings={"nodes": len(hosts)})
+    os.environ[_SECRET] = os.urandom(16).hex()  # secrets travel by environment, and are never stored
+    try:
+        adjust = functools.partial(_as_check, cluster=site.cluster, bandwidth=bandwidth)
+        selection = submitting.submit_to(job, site, notify, use_allocation=True, adjust=adjust)
+    finally:
+        del os.environ[_SECRET]
+    try:
+        follow(Watch([selection]))
+        return merge([*findings, *_read(runs.fetch([selection.submission.id], output=False)[0])])
+    finally:
+        _leave_nothing(selection)
+
+
+def _greet(cluster: Cluster, host: str) -> Finding | None:
+    """What keeps the check from starting on a host. Its name is left out, so that like findings merge."""
+    try:
+        connection.agent(host, cluster).describe(cluster.root or connection.REMOTE_ROOT)
+    except Unreachable as error:
+        return Finding("reachable", "fail", str(error).rpartition(": ")[2], "node_failure", [host])
+    except MusterError as error:
+        message = str(error).removeprefix(host).lstrip(": ")
+        if message.startswith("cannot write"):
+            return Finding("disk", "fail", message, "disk", [host])
+        return Finding("python", "fail", message, "environment", [host])
+    return None
+
+
+def _as_check(plan: Plan, cluster: Cluster, bandwidth: bool) -> Plan:
+    """Of the cluster's defaults, keep only where the job runs and the variables that it would see."""
+    assert plan.run
+    on_slurm = cluster.backend == "slurm"
+    expected = plan.gpus_per_node or (None if on_slurm else cluster.gpus_per_node)
+    command = ["check", *arguments(dataclasses.replace(plan, gpus_per_node=expected))]
+    command += ["--bandwidth"] if bandwidth else []
+    return Plan(
+        plan.id,
+        plan.name,
+        plan.workdir,
+        plan.output,
+        Group(MAIN, command, [Replica(list(range(plan.nodes)))], env=plan.run.env, builtin=True),
+        nodes=plan.nodes,
+        # Asking Muster's own pool for GPUs would pass over the very host that has lost one.
+        gpus_per_node=expected if on_slurm else None,
+        cpus_per_task=plan.cpus_per_task,
+        mem=plan.mem,
+        time=plan.time,
+        slurm=plan.slurm,
+        srun=plan.srun,
+        pass_env=[*plan.pass_env, "NCCL_*", "GLOO_*"],
+        secrets=[_SECRET],
+    )
+
+
+def _read(run: LocalRun) -> list[Finding]:
+    record = run.record
+    logs = {log.stem: log.read_text(errors="replace") for attempt in run.logs() for log in attempt}
+    if record.state != "succeeded":  # the program itself always exits 0, so the job was cut short
+        message = f"the check ended as {record.state}: {record.evidence or record.reason}"
+        return [
+            Finding(
+                "reachable", "fail", message, record.cause, [record.host] if record.host else record.hosts
+            )
+        ]
+    alike = len(set(record.hosts)) < len(record.hosts)  # this machine plays several nodes
+    return assess(
+        {
+            f"node-{node}" if alike else host: logs.get(f"node-{node}")
+            for node, host in enumerate(record.hosts)
+        }
+    )
+
+
+def _leave_nothing(selection: Selection) -> None:
+    submission, watch = selection.submission, Watch([selection])
+    cluster = submission.cluster
+    assert cluster.root
+    folder = Root(cluster.root).submission(submission.id).path
+
+    def discard(host: str) -> None:
+        with contextlib.suppress(MusterError):
+            connection.agent(host, cluster).discard(folder)
+
+    if not watch.look()[0].record.done:
+        control.cancel([selection])
+        list(watch.until_done())
+    list(control.clean([submission.id], 0, dry_run=False))
+    with ThreadPoolExecutor(_AT_ONCE) as pool:  # ssh hosts may each have a folder of their own
+        list(pool.map(discard, cluster.hosts))
