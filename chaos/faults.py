@@ -1,0 +1,220 @@
+"""The faults. Each breaks something, heals it where that is needed, and says whether it found its mark."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+from support import wait_until
+
+from chaos.scenario import KINDS, SSH
+from chaos.site import DISK_OPTIONS
+
+_BRIEF = 1.5  # well within the lease, and within Slurm's own patience
+_CONTROLLER_AWAY = {"brief": 3, "long": 14}  # Slurm's commands give up after 10 s
+_SBATCH = """#!/bin/sh
+echo >>"$0.calls"
+[ "$(wc -l <"$0.calls")" = {call} ] || exec /usr/bin/sbatch "$@"
+touch "$0.struck"
+{accept}
+echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2
+exit 1
+"""
+_ACCEPT = {
+    "accepted": '/usr/bin/sbatch "$@" >/dev/null',
+    "unconfirmed": '/usr/bin/sbatch "$@" >/dev/null; touch "$0.silent"',
+    "late": '(sleep 10; /usr/bin/sbatch "$@") >/dev/null 2>&1 &',  # a busy controller gets round to it
+}
+_SQUEUE = """#!/bin/sh
+[ -e "${0%/*}/sbatch.silent" ] || exec /usr/bin/squeue "$@"
+echo 'slurm_load_jobs error: Socket timed out on send/recv operation' >&2
+exit 1
+"""
+
+
+def _playing(role, processes):
+    keepers = {process.pid for process in processes if _program(process) == "keep"}
+    tasks = {process.pid for process in processes if process.command.startswith("sh work.sh")}
+    conductors = {process.pid for process in processes if _program(process) == "conduct"}
+    plays = {
+        "client": lambda p: "/muster run " in p.command and "python" in p.command.split()[0],
+        "dispatcher": lambda p: _program(p) == "dispatch",
+        "conductor": lambda p: p.pid in conductors and p.parent not in conductors,
+        "keeper": lambda p: p.pid in keepers and p.parent not in keepers,
+        "shepherd": lambda p: p.pid in keepers and p.parent in keepers,
+        "rank": lambda p: p.pid in tasks and p.parent not in tasks,
+        "link": lambda p: p.parent in conductors and p.command.startswith(("ssh ", "srun ")),
+    }[role]
+    return list(filter(plays, processes))
+
+
+def _program(process):
+    words = process.command.split()
+    return words[3] if words[3:] and words[2].endswith("runtime/__main__.py") else None
+
+
+def kill(trial):
+    scenario = trial.scenario
+    role = scenario.fault.removeprefix("kill-")
+    victim = trial.choose(lambda: _playing(role, trial.site.processes()))
+    if not (victim and victim.signal(signal.Signals[f"SIG{scenario.variant}"])):
+        return False
+    trial.evidence.unpiped = role == "shepherd" or scenario.backend == "slurm"
+    under_way = scenario.moment in ("working", "ending")
+    detached = role == "client" and scenario.variant != "TERM" and scenario.moment != "submitting"
+    trial.harmless = detached or (role == "link" and scenario.backend in SSH and under_way)
+    return True
+
+
+def _host(trial):
+    hosts = trial.hosts[:1] if trial.scenario.backend == "local" else trial.hosts[:2]
+    return hosts[trial.scenario.victim % len(hosts)]
+
+
+def _stay_away(trial, host):
+    scenario = trial.scenario
+    trial.open_gate_soon()
+    if scenario.variant == "brief":
+        time.sleep(_BRIEF)
+    elif scenario.backend == "slurm":
+        wait_until(lambda: trial.site.is_down(host), timeout=90, every=1)
+    elif scenario.backend in SSH:
+        time.sleep(scenario.lease + 3)
+
+
+def power_off(trial):
+    host, site = _host(trial), trial.site
+    site.cut(host)  # first, or the dying processes would close their connections politely
+    site.off(host)
+    trial.evidence.unpiped = True
+    trial.evidence.isolated.add(host)
+    if host != trial.seat.client:
+        trial.glance()
+    _stay_away(trial, host)
+    site.join(host)
+    site.boot(host)
+    return True
+
+
+def cut_off(trial):
+    host, scenario = _host(trial), trial.scenario
+    trial.site.cut(host)
+    if scenario.variant == "long":
+        trial.evidence.isolated.add(host)
+        trial.evidence.unpiped = scenario.backend == "slurm"
+        trial.glance()
+    _stay_away(trial, host)
+    trial.site.join(host)
+    trial.harmless = scenario.variant == "brief" and scenario.moment in ("working", "ending")
+    return True
+
+
+def stop_controller(trial):
+    def controllers():
+        return [process for process in trial.site.processes(user=0) if "slurmctld" in process.command]
+
+    controllers()[0].signal(signal.SIGTERM)
+    wait_until(lambda: not controllers())
+    trial.glance()
+    trial.open_gate_soon()
+    time.sleep(_CONTROLLER_AWAY[trial.scenario.variant])
+    trial.site.root("login", "slurmctld")
+    trial.harmless = trial.scenario.moment in ("working", "ending")
+    return True
+
+
+def wrap_sbatch(trial):
+    scenario = trial.scenario
+    call = 1 + scenario.victim % 2 if scenario.retries else 1  # the second queues the standby job
+    trial.seat.write("bin/sbatch", _SBATCH.format(call=call, accept=_ACCEPT[scenario.variant]), True)
+    trial.seat.write("bin/squeue", _SQUEUE, executable=True)
+    trial.seat.env["PATH"] = f"{trial.seat.path}/bin:/usr/bin:/bin"
+
+
+def sbatch_timeout(trial):
+    folder = trial.seat.path / "bin"
+    if not trial.choose(lambda: list(folder.glob("sbatch.struck"))):
+        return False
+    trial.open_gate_soon()
+    if trial.scenario.variant == "unconfirmed":
+        wait_until((folder / "sbatch.silent").exists)
+        trial.glance().wait()
+        time.sleep(_BRIEF)
+        (folder / "sbatch.silent").unlink()
+    trial.harmless = trial.scenario.variant != "late"
+    return True
+
+
+def use_small_disk(trial):
+    if trial.scenario.backend != "ssh-unshared":
+        trial.root = trial.site.disk / trial.seat.base.name
+        return
+    # One host's own. Its files are found through that host's first process.
+    host, site = _host(trial), trial.site
+    site.root(host, "mount", "--mkdir", "-t", "tmpfs", "-o", DISK_OPTIONS, "tmpfs", trial.root)
+    trial.cleanup.callback(site.root, host, "umount", "--lazy", trial.root)
+    init = next(p for p in site.processes(user=0) if p.host == host and p.command == "sleep infinity")
+    trial.mounted[host] = Path(f"/proc/{init.pid}/root{trial.root}")
+
+
+def fill_disk(trial):
+    ballast = next(iter(trial.mounted.values()), trial.site.disk) / "ballast"
+    with open(ballast, "wb", buffering=0) as file:
+        trial.evidence.disk_was_full = True
+        trial.open_gate_soon()
+        glance = trial.glance()
+        healed_at = time.monotonic() + trial.scenario.hold + 2
+        while time.monotonic() < healed_at:  # again and again, since Muster's own deletions make room
+            with contextlib.suppress(OSError):
+                while file.write(bytes(1 << 20)):
+                    pass
+            time.sleep(0.02)
+    ballast.unlink()
+    glance.wait()
+    return True
+
+
+def truncate(trial):
+    variant = trial.scenario.variant
+    pattern = "*.json*" if variant == "any" else f"*{variant}*.json*"
+    record = trial.choose(lambda: [path for path in trial.files(pattern) if not path.name.startswith(".")])
+    if not record:
+        return False
+    try:
+        whole = record.read_bytes()
+        os.truncate(record, len(whole) * trial.scenario.victim // 12)
+    except FileNotFoundError:
+        return False
+    trial.notes.append(f"truncated {record}")
+    trial.glance().wait()
+    if record.name in ("submission.json", "plans.jsonl"):  # nothing else says what the job was
+        trial.open_gate_soon()
+        time.sleep(trial.scenario.hold + 1)
+        record.write_bytes(whole)
+    return True
+
+
+def race(trial):
+    names = trial.scenario.variant.split("+")
+    trial.evidence.attempts_allowed += "rerun" in names
+    if not trial.choose(lambda: list(trial.seat.home.glob("runs/*/submission.json"))):
+        return False
+    commands = [trial.spawn(name) for name in (names if trial.scenario.victim % 2 else reversed(names))]
+    trial.open_gate_soon()
+    results = [trial.finish(command) for command in commands]
+    trial.evidence.cleaned = any(result and result.stdout.startswith("removed") for result in results)
+    return True
+
+
+PREPARATIONS = {"sbatch-timeout": wrap_sbatch, "fill-disk": use_small_disk}
+FAULTS = {
+    **{kind.fault: kill for kind in KINDS if kind.fault.startswith("kill-")},
+    "power-off": power_off,
+    "cut-off": cut_off,
+    "stop-controller": stop_controller,
+    "sbatch-timeout": sbatch_timeout,
+    "fill-disk": fill_disk,
+    "truncate": truncate,
+    "race": race,
+}
