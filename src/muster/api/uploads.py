@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from muster.api import runs
+from muster.api.runs import fetch, push_uploads
 from muster.record.outcome import RunRecord
 from muster.results.upload import Source, deliver, pending
 
 
 def sync(names: Sequence[str]) -> list[RunRecord]:
     """Try again the uploads of ended runs that are not done. Gives every named run's record."""
-    fetched = runs.fetch(names)
+    fetched = fetch(names)
     due = {}
     for run in fetched:
         if not (run.record.done and run.record.attempts and run.plan.uploads):
@@ -26,7 +26,7 @@ def sync(names: Sequence[str]) -> list[RunRecord]:
     finally:
         for run in fetched:
             if run.record.id in due and due[run.record.id].statuses() != run.record.uploads:
-                runs.push_uploads(run)
+                push_uploads(run)
     return [
         replace(run.record, uploads=due[run.record.id].statuses()) if run.record.id in due else run.record
         for run in fetched
