@@ -117,7 +117,8 @@ def test_a_script_from_windows_runs_locally(local):
 RANKS = """
 import os, sys
 names = "{names} NOTE SLURM_CPUS_PER_TASK CUDA_VISIBLE_DEVICES".split()
-print("seen", [os.environ.get(name) for name in names], sys.argv[1:], os.getcwd() + "\\n", end="")
+seen = [os.environ.get(name) for name in names] + sys.argv[1:] + [os.getcwd()]
+os.write(1, b"seen %a\\n" % seen)  # one write, since ranks share the stream
 """
 TORCHRUN = r"""
 #SBATCH --ntasks-per-node=1

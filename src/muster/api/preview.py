@@ -73,7 +73,7 @@ def _describe_group(plan: Plan, group: Group) -> Iterator[str]:
 
 def _command(plan: Plan, group: Group) -> str:
     if group.builtin and plan.script:
-        return f"{shlex.join([plan.script.name, *plan.script.args])}  # unchanged"
+        return f"{shlex.join([plan.script.name, *plan.script.args])}  # unchanged:\n{plan.script.text}"
     command = group.command
     if command[0] == "bash" and "pipefail" in command and "-c" in command:
         text, *rest = command[command.index("-c") + 1 :]

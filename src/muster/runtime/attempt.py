@@ -232,6 +232,10 @@ class Attempt:
             from muster.diagnosis import judge
 
             verdict = judge(ends, crew.folder, signatures=self.signatures)
+            if self.plan.script:
+                from muster.runtime.script.steps import disclosed
+
+                verdict = disclosed(verdict, crew.folder)
         if verdict.cause not in _ECHOES:
             return verdict
         vanished = [self.venue.hosts[loss["node"]] for loss in crew.lost if loss["cause"] == "node_failure"]

@@ -33,7 +33,7 @@ def for_sbatch(plan: Plan, submission_id: str) -> dict[str, str | bool]:
     options: dict[str, str | bool] = {
         "job-name": plan.name if plan.script else submission_id,
         "nodes": str(plan.nodes),
-        "ntasks-per-node": False if plan.script else str(keepers_per_host(plan)),
+        "ntasks-per-node": False if plan.script or "ntasks" in plan.slurm else str(keepers_per_host(plan)),
         "cpus-per-task": _cpus_per_keeper(plan),
         "mem": plan.mem or False,
         "time": str(math.ceil(plan.time / 60)) if plan.time else False,
