@@ -22,8 +22,8 @@ REMOTE_ROOT = "~/.muster"
 class _RemoteAgent:
     """Connects when first called, and again after a loss. It never repeats a call by itself."""
 
-    def __init__(self, host: str, python: str | None, root: str) -> None:
-        self._target = (host, python, root)
+    def __init__(self, host: str, python: str | None, root: str, is_login: bool) -> None:
+        self._target, self._is_login = (host, python, root), is_login
         self._session: Session | None = None
         self._lock = threading.Lock()
         atexit.register(self._close)
@@ -39,7 +39,7 @@ class _RemoteAgent:
         with self._lock:
             # A call that was interrupted leaves its answer on the line, so the line is not used again.
             session, self._session = self._session, None
-            session = session or Session(*self._target, "agent", [] if os.isatty(0) else ["BatchMode=yes"])
+            session = session or Session(*self._target, "agent", self._options())
             try:
                 session.send(request, args[-1] if binary else b"")
                 reply = session.receive()
@@ -53,6 +53,12 @@ class _RemoteAgent:
             raise HostsUnreachable(reply["error"], reply["hosts"])
         raise (Unreachable if reply["is"] == "unreachable" else MusterError)(reply["error"])
 
+    def _options(self) -> list[str]:
+        from muster.backends import sharing
+
+        shared = sharing.options(self._target[0]) if self._is_login else []
+        return shared if os.isatty(0) else [*shared, "BatchMode=yes"]
+
     def _close(self) -> None:
         if self._session:
             self._session.close()
@@ -61,13 +67,13 @@ class _RemoteAgent:
 def agent(head: str | None, cluster: Cluster) -> Agent:
     if not head:
         return Agent()
-    return cast(Agent, _remote(head, cluster.python, cluster.root or REMOTE_ROOT))
+    return cast(Agent, _remote(head, cluster.python, cluster.root or REMOTE_ROOT, head == cluster.login))
 
 
 _remotes: dict[tuple[str, str | None], _RemoteAgent] = {}
 
 
-def _remote(host: str, python: str | None, root: str) -> _RemoteAgent:
+def _remote(host: str, python: str | None, root: str, is_login: bool) -> _RemoteAgent:
     if (host, python) not in _remotes:
-        _remotes[host, python] = _RemoteAgent(host, python, root)
+        _remotes[host, python] = _RemoteAgent(host, python, root, is_login)
     return _remotes[host, python]

@@ -17,8 +17,8 @@ from muster.runtime.containers.mounts import Mount
 from muster.runtime.containers.signals import INIT_NAME
 
 _PODMAN_HELPERS = "/usr/local/libexec/podman:/usr/local/lib/podman:/usr/libexec/podman:/usr/lib/podman"
-# For an engine with no init. Process 1 must reap orphans, cannot be killed from inside, and takes the container
-# with it: so when a scheduler's SIGTERM to every process ends the job's shell, it waits for the workers.
+# For an engine with no init. Process 1 must reap orphans, cannot be killed from inside, and takes the
+# container with it: so when a scheduler's SIGTERM to all ends the job's shell, it waits for the workers.
 _INIT = """trap 'terminated=1' TERM; "$@"; code=$?
 while [ "$terminated$code" = 1143 ] && kill -0 -1 2>/dev/null; do sleep 0.1; done; exit $code"""
 

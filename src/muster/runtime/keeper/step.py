@@ -30,7 +30,7 @@ class StepShepherd(Shepherd):
         super().__init__(jobs[0], keeper)
         self.members = [_Member(job) for job in jobs]
         self.splitter = pyxis.Splitter(self.job.token)
-        self.complaint = ""  # the first from Pyxis, else the last from srun
+        self.complaints: list[str] = []
 
     def _enclose(self) -> Box:
         start = self.job.task.start
@@ -48,8 +48,15 @@ class StepShepherd(Shepherd):
                 self._end(member, news.code, None)
 
     def _note_complaint(self, line: str) -> None:
-        if "[ERROR]" in line or ("error" in line and "pyxis" not in self.complaint):
-            self.complaint = line
+        if "error" in line.lower():
+            self.complaints.append(line)
+
+    def _complaint(self) -> str:
+        """Enroot's reason, else that of Pyxis, else srun's."""
+        telling = (
+            line for sign in ("[ERROR]", "pyxis: failed", "") for line in self.complaints if sign in line
+        )
+        return next(telling, "pyxis did not start the container")
 
     def _append(self, member: _Member, data: bytes) -> None:
         if not data:
@@ -74,7 +81,7 @@ class StepShepherd(Shepherd):
             self._append(member, member.masker.finish())
             fault = self.fault
             if not (fault or member.began or self.stopped):
-                fault = ("container", self.complaint or "pyxis did not start the container")
+                fault = ("container", self._complaint())
             self._end(member, self.code or 1, fault)
 
     def _stop(self, reason: str, signum: int, grace: float) -> None:
