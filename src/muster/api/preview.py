@@ -48,7 +48,11 @@ def describe(prepared: Prepared) -> Iterator[str]:
         "secrets": " ".join(plan.secrets),
         "after": " ".join(plan.after),
         "retry": plan.retry.max and f"{plan.retry.max} times, after {', '.join(plan.retry.causes)}",
-        "upload": " ".join(upload.to for upload in plan.uploads),
+        "stop": f"SIG{plan.stop.signal}, then {duration(plan.stop.grace)} of grace",
+        "hang": plan.hang_timeout and f"after {duration(plan.hang_timeout)} of silence",
+        "keep": plan.checkpoints and _settings(plan.checkpoints),
+        "results": _settings(plan.results),
+        "upload": "; ".join(map(_settings, plan.uploads)),
     }
     yield from (f"  {name + ':':10}{value}" for name, value in facts.items() if value)
     for name, text in plan.files.items():
@@ -65,10 +69,16 @@ def _describe_group(plan: Plan, group: Group) -> Iterator[str]:
     for number, replica in enumerate(group.replicas if group in plan.services else ()):
         gpus = f"GPUs {hostlist.ranges(replica.gpus)}" if replica.gpus else "no GPUs"
         yield f"  replica {number}: node {hostlist.ranges(replica.nodes)}, {gpus}"
-    if box := group.container:
-        yield f"  in {box.exec or box.image} ({box.runtime}) {shlex.join([*box.mounts, *box.options])}".rstrip()
+    if group.ready:
+        yield f"  ready: {_settings(group.ready)}"
+    if group.container:
+        yield f"  container: {_settings(group.container)}"
     yield from (f"  {name}={shlex.quote(value)}" for name, value in group.env.items())
     yield textwrap.indent(_command(plan, group).rstrip("\n"), "    ")
+
+
+def _settings(part: object) -> str:
+    return ", ".join(f"{name} {value}" for name, value in vars(part).items() if value)
 
 
 def _command(plan: Plan, group: Group) -> str:

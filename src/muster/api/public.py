@@ -17,7 +17,7 @@ from muster.record.outcome import RunRecord
 
 
 class Run:
-    """A handle on one run. It holds nothing that the run's folder does not: `muster.runs(id)` gives another."""
+    """A handle on one run. It holds no state of its own: `muster.runs(id)` gives another."""
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection

@@ -144,6 +144,7 @@ def _prepare(job: spec.Job, site: spec.Site, root: str, head: str | None) -> Pre
         commit, dirty = provenance(
             source if isinstance(source, Path) else job.path.parent if job.path else Path.cwd()
         )
+    _check(compiled.plans, site.cluster.backend, root)
     submission = Submission(
         submission_id,
         name,
@@ -162,6 +163,15 @@ def _prepare(job: spec.Job, site: spec.Site, root: str, head: str | None) -> Pre
         git_dirty=dirty,
     )
     return Prepared(submission, compiled, snapshot)
+
+
+def _check(plans: Sequence[Plan], backend: str, root: str) -> None:
+    if backend == "slurm" and re.search(r"[\\\n]", root):
+        raise MusterError(f"Slurm cannot write below {root!r}, whose name holds a backslash or a newline")
+    for upload in (upload for plan in plans for upload in plan.uploads):
+        from muster.results.upload.destination import check_destination
+
+        check_destination(upload)
 
 
 def _freeze(source: Path | spec.GitSource, root: str) -> Snapshot:

@@ -13,7 +13,7 @@ from muster.api import home
 from muster.api.home import Selection
 from muster.backends import connection
 from muster.record import codec, files
-from muster.record.errors import MusterError
+from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import Root, SubmissionFolder
 from muster.record.outcome import RunRecord
 from muster.record.store import Store
@@ -87,6 +87,18 @@ class Watch:
                 )
             time.sleep(self.pause())
 
+    def await_last_uploads(self) -> None:
+        """A sweep's uploads to the Hub follow its last run. Only who waits for the whole sweep waits for them."""
+        for runs in _by_submission(self.runs):
+            submission = runs[0].submission
+            uploads = (upload for run in runs for upload in run.record.uploads)
+            deferred = any(upload["state"] == "pending" and not upload["error"] for upload in uploads)
+            if deferred and submission.sweep and len(runs) == len(submission.points):
+                with contextlib.suppress(Unreachable):
+                    while self.agent(submission).is_tending(submission.folder):
+                        time.sleep(self.pause())
+                self._ask(runs)
+
     def _ask(self, runs: list[Seen]) -> None:
         submission = runs[0].submission
         try:
@@ -108,8 +120,6 @@ class Watch:
 
     def _ask_alone(self, runs: list[Seen], error: MusterError) -> None:
         """One submission's trouble must not hide the others."""
-        from muster.record.errors import Unreachable
-
         submission = runs[0].submission
         if not isinstance(error, Unreachable):
             try:

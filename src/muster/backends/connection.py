@@ -32,14 +32,12 @@ class _RemoteAgent:
         return functools.partial(self._call, name)
 
     def _call(self, name: str, *args: Any) -> Any:
-        from muster.runtime.ssh.session import Session
-
         binary = bool(args) and isinstance(args[-1], bytes)
         request = {"call": name, "args": args[:-1] if binary else args, "binary": binary}
         with self._lock:
             # A call that was interrupted leaves its answer on the line, so the line is not used again.
             session, self._session = self._session, None
-            session = session or Session(*self._target, "agent", self._options())
+            session = session or self._connect()
             try:
                 session.send(request, args[-1] if binary else b"")
                 reply = session.receive()
@@ -52,6 +50,17 @@ class _RemoteAgent:
         if reply.get("hosts"):
             raise HostsUnreachable(reply["error"], reply["hosts"])
         raise (Unreachable if reply["is"] == "unreachable" else MusterError)(reply["error"])
+
+    def _connect(self) -> Session:
+        from muster.runtime.ssh.session import Session
+
+        try:
+            return Session(*self._target, "agent", self._options())
+        except Unreachable:
+            own_name = os.uname().nodename
+            if self._target[0] not in (own_name, own_name.partition(".")[0]):
+                raise
+        return Session(*self._target, "agent", None)  # many a host does not let itself in
 
     def _options(self) -> list[str]:
         from muster.backends import sharing

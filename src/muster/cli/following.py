@@ -27,6 +27,8 @@ class Narrator:
 
     def news(self, records: list[RunRecord]) -> list[str]:
         lines = {record.id: _news(record) for record in records}
+        for name, addresses in records[0].services.items():
+            lines[f"service {name}"] = f"{name} is at {','.join(addresses)}"
         if len(records) > 1:
             from muster.cli.verdicts import tally
 
@@ -44,8 +46,6 @@ def _news(record: RunRecord) -> str:
         return f"{record.id} is {record.state}" + (f": {record.reason}" if record.reason else "")
     if record.state == "running" and record.attempts > 1:
         return f"{record.id}: attempt {record.attempts} has started"
-    if record.state == "running" and record.services:
-        return "; ".join(f"{name} is at {','.join(addresses)}" for name, addresses in record.services.items())
     return ""
 
 
@@ -67,7 +67,7 @@ def follow(watch: Watch, stream: LogStream | None, sink: BinaryIO, *, outlast_re
         for line in news:
             notify(line)
         if watch.done and (not stream or stream.caught_up):
-            return
+            return watch.await_last_uploads()
         time.sleep(watch.pause())
 
 

@@ -123,7 +123,7 @@ def submit(on: str | None, dry_run: bool, as_json: bool, **flags: Any) -> None:
 
 
 class _Interrupts:
-    """Holds SIGINT and SIGTERM back while a run is being submitted or cancelled, so that none is left behind."""
+    """Holds SIGINT and SIGTERM back during a submission or a cancel, so that no run is left behind."""
 
     def __init__(self) -> None:
         self._held = False

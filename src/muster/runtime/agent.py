@@ -85,6 +85,10 @@ class Agent:
         standings = self.reader.read((self.store(folder), indices) for folder, indices in wanted)
         return [vars(standing.record) for standing in standings]
 
+    def is_tending(self, folder: str) -> bool:
+        """Whether the process or job that makes a sweep's last uploads is still to finish."""
+        return self.reader.is_tending(self.store(folder))
+
     def cancel(self, folder: str, indices: list[int] | None) -> None:
         control.cancel(self.store(folder), indices)
 

@@ -233,9 +233,9 @@ class Attempt:
 
             verdict = judge(ends, crew.folder, signatures=self.signatures)
             if self.plan.script:
-                from muster.runtime.script.steps import disclosed
+                from muster.runtime.script.findings import amended
 
-                verdict = disclosed(verdict, crew.folder)
+                verdict = amended(verdict, crew.folder, self.venue.hosts[0])
         if verdict.cause not in _ECHOES:
             return verdict
         vanished = [self.venue.hosts[loss["node"]] for loss in crew.lost if loss["cause"] == "node_failure"]

@@ -46,7 +46,7 @@ def install(root: Root) -> str:
             os.makedirs(f"{os.path.dirname(copy)}/__pycache__", 0o755, exist_ok=True)
             with open(copy, "w", encoding="utf-8") as file:
                 file.write(text)
-            # With its source's time the installed bytecode holds here too, and the first run compiles nothing.
+            # With its source's time the installed bytecode holds here too, so nothing is compiled.
             if text and os.path.exists(compiled := importlib.util.cache_from_source(source)):
                 shutil.copystat(source, copy)
                 shutil.copyfile(compiled, importlib.util.cache_from_source(copy))

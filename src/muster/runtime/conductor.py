@@ -2,8 +2,8 @@
 
     conduct FOLDER LAUNCH TURN RUN [PLACE]
 
-RUN is an index, or `batch-N` in a Slurm array. PLACE is the dispatcher's choice of hosts and GPUs. A run needs
-another turn when its conductor dies, or when a retry needs other hosts or a new allocation.
+RUN is an index, or `batch-N` in a Slurm array. PLACE is the dispatcher's choice of hosts and GPUs. A run
+needs another turn when its conductor dies, or when a retry needs other hosts or a new allocation.
 """
 
 from __future__ import annotations

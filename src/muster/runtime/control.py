@@ -28,7 +28,7 @@ class HostsUnreachable(MusterError):
 
 
 def start(store: Store, launch: Launch, plans: Mapping[int, Plan], environ: Mapping[str, str]) -> bool:
-    """Whether this launch got its number. When it raises, nothing of the launch is left, unless `Unreachable`."""
+    """Whether this launch got its number. Any error but `Unreachable` leaves nothing of it."""
     launch.created, launch.indices = time.time(), small_first(store.submission, launch.indices)
     on_slurm = store.submission.cluster.backend == "slurm" and not launch.allocation
     if on_slurm:

@@ -52,7 +52,7 @@ class Link:
         return [{"is": "lost", "node": self.node, "why": why, "cause": cause}]
 
     def last_words(self) -> str:
-        lines = tail(self.log).strip().splitlines()
+        lines = [line for line in tail(self.log).splitlines() if line.strip() and "--help" not in line]
         return f": {lines[-1].strip()}" if lines else ""
 
     def close(self, deadline: float) -> None:

@@ -49,16 +49,28 @@ class Reader:
         on_slurm = [standing for standing in unsettled if standing.submitted]
         gone = [standing for standing in unsettled if not standing.submitted and not _process_lives(standing)]
         if on_slurm:
-            from muster.runtime.slurm.standing import Scheduler
-
-            scheduler = self._scheduler = self._scheduler or Scheduler()
-            scheduler.begin()
+            scheduler = self._ask_slurm()
             ended = [standing for standing in on_slurm if not _job_lives(standing, scheduler)]
             scheduler.recall(standing.record.job_id for standing in ended if standing.record.job_id)
             gone += ended
         for standing in gone:
             self._settle(standing)
         return standings
+
+    def is_tending(self, store: Store) -> bool:
+        number = store.launch_count(1)
+        started = files.read_json(store.folder.launch_file(number, "started.json")) or {}
+        if started.get("dispatcher"):
+            return bool(processes.is_alive(started["dispatcher"]))
+        tending = files.read_json(store.folder.launch_file(number, "tend.json"))
+        return bool(tending and self._ask_slurm().live(tending["job_id"]))
+
+    def _ask_slurm(self) -> Scheduler:
+        from muster.runtime.slurm.standing import Scheduler
+
+        self._scheduler = self._scheduler or Scheduler()
+        self._scheduler.begin()
+        return self._scheduler
 
     def _settle(self, standing: Standing) -> None:
         """Nothing is left that could carry the run on."""

@@ -34,7 +34,7 @@ def record_path(store: Store, launch: int, number: int) -> str:
 
 
 def script_path(store: Store, launch: int, number: int) -> str:
-    """Each batch has its own, because squeue shows it: that is how a job whose id was never heard is found."""
+    """Each batch has its own, because squeue shows it: so a job whose id was never heard is found."""
     return store.folder.launch_file(launch, f"batch-{number}.sh")
 
 

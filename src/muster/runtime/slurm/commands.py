@@ -12,9 +12,10 @@ from muster.record.errors import MusterError, Unreachable
 from muster.runtime.environment import without_stale
 
 # A requeue is off for Muster's jobs, so these are for good. Any state not listed counts as live.
-ENDED = frozenset(
-    ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED", "REVOKED"]
-)
+ENDED = {
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),
+    *("NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED", "REVOKED"),
+}
 
 # These would filter a query without a word, or change what sbatch does with Muster's script.
 _MEDDLING = ("SQUEUE_", "SACCT_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_EXPORT")

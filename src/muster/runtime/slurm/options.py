@@ -70,7 +70,7 @@ def for_srun(plan: Plan, nodes: int) -> dict[str, str | bool]:
         "overlap": bool(plan.services or (plan.run and plan.run.per == "job")),
         "export": "ALL",
         **plan.srun,
-        # The conductor's orders and the keepers' news travel on srun's streams, and it stops the peers itself.
+        # Orders and news travel on srun's streams, and the conductor stops the peers itself.
         "input": "all",
         "unbuffered": False,
         "kill-on-bad-exit": "0",

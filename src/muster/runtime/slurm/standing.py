@@ -16,7 +16,7 @@ _LONGEST_PAUSE = 30.0
 
 
 class Scheduler:
-    """The newest answer of squeue. One that says a job lives is trusted for longer the longer it is watched."""
+    """squeue's newest answer. That a job lives is trusted for longer the longer it is watched."""
 
     def __init__(self) -> None:
         self.jobs: dict[str, commands.Job] = {}

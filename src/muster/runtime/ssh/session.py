@@ -1,4 +1,4 @@
-"""One of the runtime's programs on another host, reached by the system's OpenSSH and the user's own settings."""
+"""One of the runtime's programs on another host, reached by the user's own OpenSSH and its settings."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ from muster.runtime import programs
 print('\\n{"is": "loaded"}', flush=True)
 sys.exit(programs.run(program, []))
 """
+_OF_A_LOGIN = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG")
 _OPTIONS = ("ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3", "ClearAllForwardings=yes")
 
 
@@ -58,11 +59,14 @@ def can_reach(host: str) -> bool:
 
 class Session:
     def __init__(
-        self, host: str, python: str | None, root: str, program: str, options: Iterable[str] = ()
+        self, host: str, python: str | None, root: str, program: str, options: Iterable[str] | None = ()
     ) -> None:
+        """With None for `options`, the host is this machine, and the program starts without ssh."""
         self.host, self._python = host, python or "python3"
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
-        argv = command(host, [self._python, "-ISc", _LOADER], options)
+        loader = [self._python, "-ISc", _LOADER]
+        login = [f"{name}={os.environ[name]}" for name in _OF_A_LOGIN if name in os.environ]
+        argv = ["env", "-i", *login, *loader] if options is None else command(host, loader, options)
         # Ctrl-C is for the client, which needs this connection to cancel the run. A new session would do
         # too, but then ssh could not ask for a second factor.
         shield = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"] if os.isatty(0) else []

@@ -1,0 +1,126 @@
+"""What is Slurm's own."""
+
+from support import wait_until
+from support.runs import (
+    asleep,
+    calls,
+    ended,
+    logs,
+    own_processes,
+    run,
+    sleeper,
+    spy_on,
+    status,
+    submit,
+    until,
+)
+
+
+def slurm_state(slurm, record):
+    return slurm.run("squeue", "-h", "-t", "all", "-j", record["job_id"], "-o", "%T").stdout.strip()
+
+
+def test_slurm_records_the_same_ending(slurm):
+    records = {"COMPLETED": run(slurm, "run: 'true'\n"), "FAILED": run(slurm, "run: exit 3\n")}
+    records["CANCELLED"] = until(slurm, submit(slurm, f"run: {sleeper(slurm)}\n"), "running")
+    slurm.muster("cancel", records["CANCELLED"]["job_id"])
+    for state, record in records.items():
+        wait_until(lambda state=state, record=record: slurm_state(slurm, record) == state)
+
+
+def test_a_queued_run_says_why_it_waits(slurm):
+    name = submit(slurm, "slurm: {begin: now+1hour}\nrun: 'true'\n")
+    record = wait_until(lambda: (found := status(slurm, name))["reason"] and found)
+    assert (record["state"], record["reason"]) == ("queued", "Slurm: BeginTime")
+    assert slurm.json("cancel", name)[0]["state"] == "cancelled"
+    assert slurm_state(slurm, record) == "CANCELLED"
+
+
+def test_a_rejected_partition_leaves_nothing(slurm):
+    result = slurm.muster(
+        "submit", "--on", "slurm", "--set", "slurm.partition=nope", "--", "true", check=False
+    )
+    assert (result.returncode, "nope" in result.stderr) == (2, True)
+    assert slurm.json("status") == []
+
+
+def test_an_option_that_srun_rejects_is_the_evidence(slurm):
+    record = run(slurm, "srun: {no-such-option: 1}\nrun: 'true'\n")
+    assert (record["state"], "no-such-option" in record["evidence"]) == ("failed", True)
+
+
+def test_scancel_is_a_cancel_even_when_the_program_exits_0(slurm):
+    job = (
+        "nodes: 2\nrun: trap 'sleep 1; echo saved; exit 0' TERM; echo up; while :; do sleep 0.1 || :; done\n"
+    )
+    name = submit(slurm, job)
+    wait_until(lambda: logs(slurm, name).count("up") == 2)
+    slurm.run("scancel", status(slurm, name)["job_id"])
+    assert ended(slurm, name)["state"] == "cancelled"
+    assert logs(slurm, name).count("saved") == 2
+
+
+def test_per_job_can_call_srun(slurm):
+    record = run(slurm, "nodes: 2\nper: job\nrun: srun hostname\n")
+    assert sorted(logs(slurm, record["id"]).split()) == record["hosts"]
+
+
+def test_inside_salloc_run_uses_the_allocation(slurm):
+    script = "muster run --on slurm --nodes 2 --per rank --procs-per-node 2 -- printenv SLURM_JOB_ID; echo $SLURM_JOB_ID"
+    printed = slurm.run("salloc", "-N3", "--ntasks-per-node=2", "bash", "-ec", script).stdout.splitlines()
+    assert len(printed) == 5
+    assert len({line.split()[-1] for line in printed}) == 1
+
+
+def test_submitting_from_inside_another_job(slurm):
+    inner = (
+        "muster run --on slurm --nodes 2 --set cpus_per_task=2 --name inner -- printenv SLURM_CPUS_PER_TASK"
+    )
+    slurm.run("sbatch", "--wait", "-c3", "--mem-per-cpu=100", "--gres=gpu:1", "--wrap", f"srun {inner}")
+    assert status(slurm, "inner")["state"] == "succeeded"
+    assert [line.split()[-1] for line in logs(slurm, "inner").splitlines()] == ["2", "2"]
+
+
+def test_one_query_serves_all_runs_and_a_failed_one_ends_none(slurm):
+    names = [submit(slurm, f"run: {sleeper(slurm)}\n") for _ in range(3)]
+    wait_until(lambda: len(asleep(slurm)) == 3)
+    assert {each["state"] for each in slurm.json("status", env=spy_on(slurm, "squeue", "sacct"))} == {
+        "running"
+    }
+    assert calls(slurm) == ["squeue"]
+    failing = spy_on(slurm, "squeue", before="echo 'Socket timed out on send/recv operation' >&2; exit 1")
+    assert {each["state"] for each in slurm.json("status", env=failing)} == {"unknown"}
+    assert status(slurm, names[0])["state"] == "running"
+
+
+def test_an_sbatch_that_times_out_is_settled_by_looking(slurm):
+    lie = '/usr/bin/sbatch "$@" >/dev/null; echo "sbatch: error: Socket timed out on send/recv" >&2; exit 1'
+    record = run(slurm, "run: echo once >> ledger\n", env=spy_on(slurm, "sbatch", before=lie))
+    assert (record["state"], calls(slurm)) == ("succeeded", ["sbatch"])
+    assert (slurm.path / "ledger").read_text() == "once\n"
+
+
+def test_verdicts_outlast_the_controllers_memory_without_accounting(slurm_with):
+    slurm = slurm_with("AccountingStorageType=accounting_storage/none", "MinJobAge=2")
+    failed = run(slurm, "run: exit 5\n")
+    killed = submit(slurm, f"run: {sleeper(slurm)}\n")
+    wait_until(lambda: asleep(slurm))
+    slurm.kill(own_processes(slurm, "conduct")[0])
+    wait_until(lambda: not slurm.run("squeue", "-h", "-t", "all").stdout, 150)
+    assert status(slurm, failed["id"])["exit_code"] == 5
+    assert status(slurm, killed)["state"] in ("lost", "failed")
+
+
+def test_a_powered_off_node_fails_the_run(slurm):
+    name = submit(slurm, f"nodes: 2\nrun: {sleeper(slurm)}\n")
+    wait_until(lambda: len(asleep(slurm)) == 2)
+    first = status(slurm, name)["hosts"][0]
+    slurm.lab.off(first)
+    record = ended(slurm, name, 200)
+    assert (record["state"], record["cause"], record["host"]) == ("failed", "node_failure", first)
+    wait_until(lambda: not asleep(slurm))
+
+
+def test_a_root_that_slurm_cannot_write_below_is_refused(slurm):
+    result = slurm.muster("run", "--on", "slurm", "--", "true", env={"MUSTER_HOME": "a\\b"}, check=False)
+    assert (result.returncode, "backslash" in result.stderr) == (2, True)

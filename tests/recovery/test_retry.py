@@ -1,0 +1,130 @@
+"""Retries, hangs and stop signals, with small programs."""
+
+from pathlib import Path
+
+import pytest
+from support import wait_until
+from support.runs import ended, logs, pool, run, status, submit
+
+NETWORK = "echo 'RuntimeError: Gloo connectFullMesh failed with Connection refused'; exit 1"
+ECC = "echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered'; exit 1"
+
+
+def test_an_infrastructure_failure_is_retried_and_each_attempt_kept(cluster):
+    job = f"""
+        nodes: 2
+        retry: {{max: 3, backoff: 0.2s}}
+        run: echo try $MUSTER_ATTEMPT; if [ $MUSTER_ATTEMPT$NODE_RANK -lt 30 ]; then {NETWORK}; fi
+    """
+    record = run(cluster, job)
+    assert (record["state"], record["cause"], record["attempts"]) == ("succeeded", None, 3)
+    assert "try 1" in logs(cluster, record["id"], "--attempt", "1")
+    assert '"network"' in (cluster.visible(record["dir"]) / "attempt-2/verdict.json").read_text()
+    if cluster.backend == "slurm":
+        wait_until(lambda: not cluster.run("squeue", "-h").stdout)
+
+
+def test_a_bug_is_not_retried(cluster):
+    record = run(cluster, "retry: 3\nrun: python3 -c '1/0'\n")
+    assert (record["cause"], record["attempts"]) == ("user_error", 1)
+    if cluster.backend == "slurm":
+        wait_until(lambda: not cluster.run("squeue", "-h").stdout)
+        assert status(cluster, record["id"])["attempts"] == 1
+
+
+def test_retries_run_out(local):
+    record = run(local, f"retry: {{max: 2, backoff: 0.1s}}\nrun: |\n  {NETWORK}\n")
+    assert (record["cause"], record["attempts"]) == ("network", 3)
+
+
+def test_cancel_ends_a_back_off(cluster):
+    name = submit(cluster, f"nodes: 1\nretry: {{max: 2, backoff: 9m}}\nrun: |\n  {NETWORK}\n")
+    wait_until(lambda: "retry 1 after network" in (status(cluster, name)["reason"] or ""))
+    assert cluster.json("cancel", name)[0]["state"] == "cancelled"
+
+
+@pytest.mark.parametrize("backend", ["slurm", "ssh"])
+@pytest.mark.parametrize("nodes", [2, 4])
+def test_a_host_at_fault_is_left_out(request, backend, nodes):
+    cluster = request.getfixturevalue(backend)
+    job = f"""
+        nodes: {nodes}
+        retry: {{max: 2, backoff: 0.1s}}
+        run: |
+          if [ $MUSTER_ATTEMPT$NODE_RANK = 11 ]; then hostname > faulty; {ECC}; fi
+    """
+    record = run(cluster, job)
+    faulty = (cluster.path / "faulty").read_text().strip()
+    if nodes < len(cluster.hosts):
+        assert (record["state"], record["attempts"], faulty in record["hosts"]) == ("succeeded", 2, False)
+    else:
+        assert (record["cause"], record["attempts"], faulty in record["reason"]) == ("gpu_fault", 1, True)
+
+
+def test_after_follows_a_run_through_its_retry(slurm):
+    job = f"""
+        retry: {{max: 1, backoff: 2s}}
+        run: |
+          until [ -e go ]; do sleep 0.05; done
+          if [ $MUSTER_ATTEMPT = 1 ]; then {ECC}; fi
+          touch made
+    """
+    follower = submit(slurm, f"after: [{submit(slurm, job)}]\nrun: test -e made\n")
+    slurm.write("go", "")
+    assert ended(slurm, follower)["state"] == "succeeded"
+
+
+def test_a_hang_names_the_rank_that_differs(local):
+    program = """
+        import os, time
+        def at_the_barrier(): time.sleep(600)
+        def loading_data(): time.sleep(600)
+        print("up")
+        loading_data() if os.environ["RANK"] == "2" else at_the_barrier()
+    """
+    local.write("main.py", program)
+    record = run(local, "procs_per_node: 3\nper: rank\nhang_timeout: 4s\nrun: python main.py\n")
+    assert (record["cause"], record["rank"]) == ("hang", 2), record["evidence"]
+    assert "loading_data" in Path(record["dir"], "attempt-1/stacks/rank-2.txt").read_text()
+
+
+def test_output_from_one_task_is_no_hang(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    job = "nodes: 2\nhang_timeout: 4s\nrun: for i in $(seq 30); do [ $NODE_RANK = 0 ] || echo $i; sleep 0.2; done\n"
+    assert run(ssh, job)["state"] == "succeeded"
+
+
+SLOW_SAVER = """
+    import os, signal, subprocess, sys, time
+    loader = subprocess.Popen(["sleep", "600"])
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    print("up\\n", end="")
+    signal.sigwait([signal.SIGUSR1])
+    if os.environ["RANK"] != "0":
+        sys.exit(1)  # which starts torchrun's countdown for the other
+    time.sleep(float(sys.argv[1]))
+    print("saved; the loader is", "alive" if loader.poll() is None else "dead")
+"""
+
+
+def test_a_worker_gets_its_grace_through_bash_and_torchrun(local):
+    local.write("main.py", SLOW_SAVER)
+    job = "procs_per_node: 2\nstop: {signal: USR1, grace: 90s}\nrun: torchrun main.py 33 | tee copy; echo after\n"
+    name = submit(local, job)
+    wait_until(lambda: logs(local, name).count("up") == 2, 120)
+    assert local.json("cancel", name)[0]["cause"] == "cancelled"
+    assert "saved; the loader is alive" in logs(local, name)
+
+
+def test_checkpoints_are_pruned_on_hosts_that_share_no_files(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    job = """
+        nodes: 2
+        checkpoints: {dir: ckpt, pattern: "iter_*", keep: 2}
+        run: for n in 8 9 10 11; do mkdir -p $MUSTER_OUTPUT/ckpt/iter_$n; echo w > $MUSTER_OUTPUT/ckpt/iter_$n/w; done
+    """
+    record = run(ssh, job)
+    for host in record["hosts"]:
+        kept = sorted(path.name for path in ssh.visible(f"{record['output']}/ckpt", host).iterdir())
+        assert kept == ["iter_10", "iter_11"]
