@@ -20,6 +20,8 @@ def test_a_hidden_out_of_memory_failure_is_reported(slurm):
     )
     [run] = slurm.json("run", "job.txt")
     assert (run["state"], run["cause"], run["exit_code"]) == ("failed", "gpu_oom", 7)
+    assert (run["rank"], run["host"]) == (1, run["hosts"][1])
+    assert OOM in slurm.muster("logs", run["id"], "--rank", "1").stdout
     assert "out of memory" in run["evidence"]
     assert "job.txt:3: an srun step exited 7, and the script hid that" in run["evidence"]
     assert (slurm.path / f"logs/hide-{run['job_id']}.out").read_text() == "DONE\n"

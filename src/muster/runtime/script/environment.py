@@ -27,6 +27,8 @@ def script_environment(plan: Plan, script: Script, inherited: Mapping[str, str])
     array_job = env.get("SLURM_ARRAY_JOB_ID") or env.get("SLURM_JOB_ID")
     env = {name: value for name, value in env.items() if not name.startswith("SLURM_ARRAY_")}
     env.update({**script.variables, "SLURM_JOB_NAME": plan.name, **own})
+    if plan.code or not os.path.isdir(env.get("SLURM_SUBMIT_DIR", "")):
+        env["SLURM_SUBMIT_DIR"] = os.getcwd()  # the submitter's folder was shipped, or is on a laptop
     if plan.array_index is not None:
         env["SLURM_ARRAY_TASK_ID"] = str(plan.array_index)
         env["SLURM_ARRAY_JOB_ID"] = array_job or plan.id.rpartition(".")[0]

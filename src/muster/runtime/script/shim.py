@@ -15,7 +15,7 @@ from collections.abc import Mapping
 
 from muster.runtime import programs
 from muster.runtime.script.outline import fingerprint
-from muster.runtime.script.steps import REQUEUE, Step
+from muster.runtime.script.steps import Step
 
 SWITCH = "MUSTER_CHECK_STEPS"
 _LINES = "MUSTER_SCRIPT_LINES"
@@ -26,7 +26,7 @@ NOTICES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _PR_SET_PDEATHSIG = 1
 
 
-def install(folder: str, env: Mapping[str, str]) -> dict[str, str]:
+def install(folder: str, requeue: str, env: Mapping[str, str]) -> dict[str, str]:
     """Write the stand-ins under `folder`, and return the environment in which a script finds them."""
     os.makedirs(f"{folder}/bin")
     os.makedirs(f"{folder}/steps")
@@ -49,7 +49,7 @@ def install(folder: str, env: Mapping[str, str]) -> dict[str, str]:
         _write_program(
             f"{folder}/bin/scontrol",
             'case "$*" in "requeue $SLURM_JOB_ID" | "requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID")\n'
-            f'  : >{shlex.quote(folder)}/{REQUEUE}; exit;;\nesac\nexec {shlex.quote(real)} "$@"',
+            f'  : >{shlex.quote(requeue)}; exit;;\nesac\nexec {shlex.quote(real)} "$@"',
         )
     with open(f"{folder}/prologue", "w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(_prologue(srun, bool(has_slurm), env.get("BASH_ENV")))

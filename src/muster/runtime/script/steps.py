@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from muster.record import codec, files
-from muster.record.layout import AttemptFolder
-from muster.record.outcome import Verdict
-from muster.runtime.halt import verdict_for
 from muster.runtime.script.outline import Outline
-
-REQUEUE = "requeue"  # the file that says that the script ran `scontrol requeue` on its own job
 
 
 @dataclass
@@ -29,25 +23,6 @@ class Step:
 
     def save(self, path: str) -> None:
         files.write_json(path, codec.encode(self))
-
-
-def folder_in(attempt: AttemptFolder) -> str:
-    return f"{attempt.path}/script"
-
-
-def save_disclosure(folder: str, message: str) -> None:
-    files.write_json(f"{folder}/hidden.json", {"message": message})
-
-
-def disclosed(verdict: Verdict, attempt: AttemptFolder) -> Verdict:
-    """The verdict, with what only the wrapper knows: the script hid a failure, or asked to be requeued."""
-    if os.path.exists(f"{folder_in(attempt)}/{REQUEUE}"):
-        return verdict_for("preempted", "the script requeued its own job")
-    hidden = files.read_json(f"{folder_in(attempt)}/hidden.json")
-    if not hidden or hidden["message"] in (verdict.evidence or ""):
-        return verdict
-    evidence = f"{verdict.evidence} ({hidden['message']})" if verdict.evidence else hidden["message"]
-    return dataclasses.replace(verdict, evidence=evidence)
 
 
 def load(folder: str) -> list[Step]:

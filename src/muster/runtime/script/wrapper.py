@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 
 from muster.record.plan import Plan, Script
 from muster.record.store import Store
-from muster.runtime.script import shim, steps, streams
+from muster.runtime.script import findings, shim, steps, streams
 from muster.runtime.script.environment import script_environment
 from muster.runtime.script.outline import Outline
 from muster.runtime.script.relay import Relay
@@ -27,15 +27,15 @@ def main(args: list[str]) -> int:
     plan = store.plan(index)
     assert plan.script
     attempt = store.run(index).attempt(int(os.environ["MUSTER_ATTEMPT"]))
-    return run(plan, plan.script, steps.folder_in(attempt))
+    return run(plan, plan.script, findings.folder_in(attempt))
 
 
 def run(plan: Plan, script: Script, folder: str) -> int:
-    env = shim.install(folder, script_environment(plan, script, shim.inherited_environment()))
+    requeue = findings.requeue_request(folder)
+    env = shim.install(folder, requeue, script_environment(plan, script, shim.inherited_environment()))
     path = f"{folder}/slurm_script"
     with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o700)) as file:
         file.write(script.text)
-    requeue = f"{folder}/{steps.REQUEUE}"
     relay = Relay(plan.stop, env.get("SLURM_JOB_ID"), requeue)
     try:
         status, reported = _execute(relay, script, path, env)
@@ -58,7 +58,7 @@ def run(plan: Plan, script: Script, folder: str) -> int:
         return status
     place = f"{script.name}:{failed.lines[0]}" if failed.lines else script.name
     message = f"{place}: an srun step exited {failed.exit_code}, and the script hid that by exiting 0"
-    steps.save_disclosure(folder, message)
+    findings.note_hidden_failure(folder, message)
     print(f"muster: {message}", flush=True)
     return failed.exit_code
 

@@ -30,7 +30,7 @@ _BY_THE_WRAPPER = ("output", "error", "input", "open-mode", "array", "export")
 _FOR_SBATCH_ITSELF = ("wait", "parsable", "quiet", "verbose")
 _REFUSED = ("wrap", "test-only", "help", "usage", "version")
 _GPU_REQUESTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
-_OF_JOB_FILES = ("run", "setup", "per", "procs_per_node", "srun", "container", "services")
+_OF_JOB_FILES = ("run", "setup", "per", "procs_per_node", "srun", "container", "services", "preflight")
 _MAX_REQUEUES = 100
 _INDEX = "task"  # the param that holds an array's index
 
@@ -59,6 +59,7 @@ class ScriptJob:
         """Make the script the plan's `run`, and give Slurm the directives that no job key stands for."""
         env = {name: value for name, value in keys.get("env", {}).items() if value is not None}
         plan.run = Group(MAIN, ["script"], [Replica([0])], "job", env=env, builtin=True)
+        plan.preflight = False  # a cluster's default; Muster has no keeper on a script's other hosts
         plan.script = dataclasses.replace(self.script, args=list(arguments))
         if "array" in self.directives:
             plan.array_index = int(plan.params[_INDEX])

@@ -1,0 +1,63 @@
+"""What the wrapper leaves for the conductor, and how that amends a script's verdict."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+
+from muster.record import files
+from muster.record.layout import AttemptFolder
+from muster.record.outcome import Verdict
+from muster.record.states import HOST_FAULTS
+from muster.runtime.halt import verdict_for
+
+_TAIL_BYTES = 1 << 18
+_TASK_ENDED = re.compile(r"srun: error: (\S+): tasks? (\d+)[\d,-]*: (?!Terminated)")
+
+
+def folder_in(attempt: AttemptFolder) -> str:
+    return f"{attempt.path}/script"
+
+
+def requeue_request(folder: str) -> str:
+    """The file that says that the script ran `scontrol requeue` on its own job."""
+    return f"{folder}/requeue"
+
+
+def note_hidden_failure(folder: str, message: str) -> None:
+    files.write_json(f"{folder}/hidden.json", {"message": message})
+
+
+def amended(verdict: Verdict, attempt: AttemptFolder, batch_host: str) -> Verdict:
+    if os.path.exists(requeue_request(folder_in(attempt))):
+        return verdict_for("preempted", "the script requeued its own job")
+    if verdict.host == batch_host:
+        verdict = located(verdict, _tail(attempt.log("job")))
+    hidden = files.read_json(f"{folder_in(attempt)}/hidden.json")
+    if not hidden or hidden["message"] in (verdict.evidence or ""):
+        return verdict
+    evidence = f"{verdict.evidence} ({hidden['message']})" if verdict.evidence else hidden["message"]
+    return dataclasses.replace(verdict, evidence=evidence)
+
+
+def located(verdict: Verdict, log: str) -> Verdict:
+    """All steps share the batch host's log. Only srun's own lines say on which host a task failed."""
+    failures = _TASK_ENDED.findall(log)
+    if not failures:
+        return verdict
+    host, task = failures[0]
+    if verdict.cause in HOST_FAULTS and any(other != host for other, _ in failures):
+        host = None  # a retry must not leave out a sound host
+    # Under torchrun a task is a whole node, and only the log can name the rank.
+    rank = verdict.rank if verdict.rank or "ChildFailedError" in log else int(task)
+    return dataclasses.replace(verdict, host=host, rank=rank)
+
+
+def _tail(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - _TAIL_BYTES))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
