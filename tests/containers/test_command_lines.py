@@ -140,6 +140,22 @@ def test_a_host_without_the_runtime_says_what_it_needs(task, monkeypatch):
         enclose(task)
 
 
+@pytest.mark.parametrize(
+    ("runtime", "shown"),
+    [
+        ("pyxis", "--container-image=/images/a.sqsh --container-mounts=/data:/data:ro,"),
+        ("enroot", "--mount /data:/data:none:x-create=auto,rbind,ro"),
+        ("docker", "--env KEY --mount type=bind,source=/data,destination=/data,ro"),
+        ("auto", "the first that the host has of pyxis, enroot, apptainer"),
+    ],
+)
+def test_a_dry_run_shows_the_command_without_the_hosts_files(local, runtime, shown):
+    container = f"{{image: /images/a.sqsh, runtime: {runtime}, mounts: ['/data:/data:ro']}}"
+    job = local.write("job.yaml", f"container: {container}\nsecrets: [KEY]\nrun: train")
+    printed = local.muster("submit", job, "--on=slurm", "--dry-run", env={"KEY": "hush"}).stdout
+    assert shown in printed and "hush" not in printed
+
+
 @pytest.mark.parametrize("labels", ["a=b,muster.owner={},z=1", "map[a:b muster.owner:{} z:1]"])
 def test_only_a_dead_keepers_own_containers_are_stale(labels):
     alive = ownership.Owner.current()

@@ -59,10 +59,10 @@ def describe(prepared: Prepared) -> Iterator[str]:
         yield f"file {name}:"
         yield textwrap.indent(text.rstrip("\n"), "    ")
     for group in [*plan.groups, *plan.hooks]:
-        yield from _describe_group(plan, group)
+        yield from _describe_group(plan, group, cluster.backend == "slurm")
 
 
-def _describe_group(plan: Plan, group: Group) -> Iterator[str]:
+def _describe_group(plan: Plan, group: Group, on_slurm: bool) -> Iterator[str]:
     kind = "service " if group in plan.services else "hook " if group in plan.hooks else ""
     ranks = f" ({group.procs_per_node} a node)" if group.per == "rank" else ""
     yield f"{kind}{group.name}, once per {group.per}{ranks}:"
@@ -72,7 +72,10 @@ def _describe_group(plan: Plan, group: Group) -> Iterator[str]:
     if group.ready:
         yield f"  ready: {_settings(group.ready)}"
     if group.container:
+        from muster.runtime.containers.sketch import sketch
+
         yield f"  container: {_settings(group.container)}"
+        yield f"  started by: {sketch(plan, group, on_slurm)}"
     yield from (f"  {name}={shlex.quote(value)}" for name, value in group.env.items())
     yield textwrap.indent(_command(plan, group).rstrip("\n"), "    ")
 

@@ -15,7 +15,7 @@ _GPU_OPTIONS = {"nvidia": ["--nv"], "amd": ["--rocm"], None: []}
 def enclose(request: Request, client: Client, hardware: Hardware) -> Box:
     image = request.image
     if is_file(image):
-        image = image_file(image, request.workdir)
+        image = image_file(request)
     elif image.startswith("docker://") or ("://" not in image and not image.startswith("docker-")):
         image = f"docker://{registry_name(image)}"
 

@@ -24,6 +24,7 @@ class Request:
     gpus: list[str] | None  # as CUDA_VISIBLE_DEVICES names them on the host; None hides none
     token: str  # unique to the task, and in `env` as MUSTER_TASK
     run_id: str
+    dry: bool = False  # for a dry run, on a machine that may have none of the hosts' files
 
     @property
     def image(self) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 
 from muster.record.plan import Container
-from muster.runtime.containers.box import ContainerError
+from muster.runtime.containers.box import ContainerError, Request
 
 ENGINES = ("podman", "docker")
 APPTAINERS = ("apptainer", "singularity")
@@ -41,9 +41,9 @@ def is_file(image: str) -> bool:
     )
 
 
-def image_file(image: str, workdir: str) -> str:
-    path = os.path.join(workdir, os.path.expanduser(image))
-    if not os.path.exists(path):
+def image_file(request: Request) -> str:
+    path = os.path.join(request.workdir, os.path.expanduser(request.image))
+    if not (request.dry or os.path.exists(path)):
         raise ContainerError(f"the image {path} does not exist on {os.uname().nodename}")
     return path
 

@@ -66,10 +66,9 @@ class ExecBox(Box):
             if client.call("exec", name, "test", "-d", folder).returncode == 1:
                 host = os.uname().nodename
                 raise ContainerError(f"the container {name} on {host} has no folder {folder}: {advice}")
-        variables, environ = client.pass_in(gpus.selected(request.env, request.gpus), request.secret_names)
-        argv = [client.path, "exec", *variables, "--workdir", request.workdir, *request.container.options]
+        argv, environ = exec_command(request, client)
         note = f"{client.name} enters the running container {name}"
-        return cls([*argv, name, *request.command], environ, note, client, name, request.token)
+        return cls(argv, environ, note, client, name, request.token)
 
     def visible(self) -> list[processes.Process]:
         return signals.visible(self.token)
@@ -81,6 +80,12 @@ class ExecBox(Box):
 
     def remove(self) -> None:
         _kill_visitors(self.client, self.name, self.token)
+
+
+def exec_command(request: Request, client: Client) -> tuple[list[str], dict[str, str]]:
+    variables, environ = client.pass_in(gpus.selected(request.env, request.gpus), request.secret_names)
+    argv = [client.path, "exec", *variables, "--workdir", request.workdir, *request.container.options]
+    return [*argv, request.container.exec or "", *request.command], environ
 
 
 def remove_leftovers(client: Client, container: Container, token: str) -> None:

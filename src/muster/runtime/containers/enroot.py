@@ -20,7 +20,7 @@ _START_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "enroot
 def enclose(request: Request, client: Client, hardware: Hardware) -> Box:
     image = request.image
     if is_file(image):
-        image = image_file(image, request.workdir)
+        image = image_file(request)
     elif set(image) & set("/:#"):  # a plain word is a container that `enroot create` made
         raise ContainerError(
             f"enroot needs a squashfs file; make one with `enroot import docker://{enroot_name(image)}`"

@@ -41,7 +41,7 @@ def checked_mounts(request: Request) -> list[Mount]:
     written = [f"{logs}:{logs}:ro"] if logs and ":" not in logs else []
     mounts = plan_mounts([*written, *request.container.mounts], request.workdir, request.output)
     for mount in mounts:
-        if not os.path.exists(mount.source):
+        if not (request.dry or os.path.exists(mount.source)):
             raise ContainerError(f"the mount source {mount.source} does not exist on {os.uname().nodename}")
     return mounts
 

@@ -53,11 +53,9 @@ def _is_installed() -> bool:
 
 def enclose(request: Request, step: Step, hardware: Hardware) -> Box:
     """`request` is that of the replica's first task."""
-    if not _is_installed():
+    if not (request.dry or _is_installed()):
         raise ContainerError("this cluster's srun has no --container-image, so Pyxis is not installed")
-    image = (
-        image_file(request.image, request.workdir) if is_file(request.image) else enroot_name(request.image)
-    )
+    image = image_file(request) if is_file(request.image) else enroot_name(request.image)
     env = dict(request.env)
     if hardware.vendor == "nvidia":  # Enroot shows none without these; Slurm has already chosen
         env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility", **env}

@@ -56,7 +56,7 @@ class Assignment:
         return Request(
             container=Container(**self.container),
             command=self.command,
-            env={"PYTHONUNBUFFERED": "1", **self.own},
+            env={"PYTHONUNBUFFERED": "1", **self._srun_variables(), **self.own},
             secret_names=self.secret_names,
             workdir=self.workdir,
             output=self.output,
@@ -64,6 +64,13 @@ class Assignment:
             token=self.token,
             run_id=self.own["MUSTER_RUN"],
         )
+
+    def _srun_variables(self) -> dict[str, str]:
+        """A rank that is a task of srun keeps its place in the step, also in a container."""
+        if self.task.start.get("step") or os.environ.get("SLURM_PROCID", "none") != self.own.get("RANK"):
+            return {}
+        wanted = (name for name in os.environ if name.startswith(("SLURM_", "PMI_", "PMIX_")))
+        return {name: os.environ[name] for name in wanted if name not in ("SLURM_JWT", "SLURM_CONF")}
 
     def record_end(self, code: int, stopped: str | None, fault: tuple[str, str] | None) -> Message:
         """Write the task's `TaskEnd`, which outlasts the conductor. A negative code is a signal."""

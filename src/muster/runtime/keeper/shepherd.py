@@ -164,7 +164,11 @@ class Shepherd:
                 self._reap()
             self._stop(message["reason"], message["signal"], message["grace"])
         elif message["do"] == "signal" and self.child and self.code is None:
-            os.kill(self.child.pid, message["signal"])
+            self._forward(self.child.pid, message["signal"])
+
+    def _forward(self, pid: int, signum: int) -> None:
+        if not (self.box and self.box.signal(signum)):
+            os.kill(pid, signum)
 
     def _stop(self, reason: str, signum: int, grace: float) -> None:
         now = time.monotonic()
@@ -212,10 +216,10 @@ class Shepherd:
 
     def _see_off_the_rest(self) -> None:
         """Workers may outlive the shell that started them, and keep the grace that they were given."""
-        if self.box and not self.stopped:
+        if self.box:
+            while time.monotonic() < self.kill_at and self._signalled_live():
+                self._step(0.1)  # an engine's client may end before the workers that it started
             self.box.remove()
-        while self.box and time.monotonic() < self.kill_at and self._signalled_live():
-            self._step(0.1)  # an engine's client may end before the workers that it started
         self._reap()
         if self.children_remain and not self.stopped:
             self._await_rest(time.monotonic() + 0.2)  # a `tee` in a process substitution ends by itself
@@ -223,7 +227,7 @@ class Shepherd:
             self.kill_at = time.monotonic() + SHORT_GRACE
         elif self.children_remain:
             signalled = {worker.pid for worker in self.signalled}
-            if not self.box and not any(process.pid in signalled for process in self._tree()):
+            if not any(process.pid in signalled for process in self._tree()):
                 processes.send(self._tree(), signal.SIGTERM)
                 self.kill_at = min(self.kill_at, time.monotonic() + SHORT_GRACE)
         self._await_rest(self.kill_at)

@@ -1,0 +1,190 @@
+"""Jobs in real containers on the lab: rootless podman, the docker client on its socket, and Apptainer."""
+
+import contextlib
+import json
+import signal
+import time
+
+import pytest
+from support import images, wait_until
+
+NODES = ["node1", "node2"]
+EXISTING = "users-own"
+
+
+class Seat:
+    """A cluster whose first two nodes are ready to run jobs in one kind of container."""
+
+    def __init__(self, cluster, container, env):
+        self.cluster, self.container, self.env = cluster, container, env
+
+    def job(self, run, mounts=(), **keys):
+        container = self.container if "exec" in self.container else {**self.container, "mounts": mounts}
+        env = {**self.env, **keys.pop("env", {})}
+        job = {"nodes": 2, "container": container, "env": env, "run": run, **keys}
+        if self.cluster.backend == "slurm":
+            job["slurm"] = {"nodelist": ",".join(NODES[: job["nodes"]])}
+        return [self.cluster.write("job.yaml", json.dumps(job)), "--on", self.cluster.on]
+
+    def containers(self):
+        listings = (self.cluster.lab.on(node, "podman", "ps", "-a", "--format={{.Names}}") for node in NODES)
+        return [name for listing in listings for name in listing.stdout.split()]
+
+    def assert_nothing_left(self):
+        assert self.cluster.processes(self.cluster.marker) == []
+        assert self.containers() == ([EXISTING] * 2 if "exec" in self.container else [])
+
+
+def start_existing(lab, stack, nodes, *options):
+    shared = ["--network=host", f"--volume={images.HOST_PROGRAMS}"]
+    shared += [f"--volume={home}:{home}" for home in (lab.home, "/home/lab")]
+    for node in nodes:
+        own = [f"--name={EXISTING}", "--user=0", "--entrypoint=sleep", *options]
+        lab.on(node, "podman", "run", "--detach", *shared, *own, images.NAME, "600")
+        stack.callback(lab.on, node, "podman", "rm", "--force", "--time=0", EXISTING)
+
+
+@pytest.fixture
+def seat(request, lab):
+    backend, runtime, *how = request.param.split("-")
+    with contextlib.ExitStack() as stack:
+        image = images.for_apptainer(lab) if runtime == "apptainer" else images.for_podman(lab, NODES)
+        container = {"exec": EXISTING} if how else {"image": image}
+        env = {}
+        if runtime == "docker":
+            stack.enter_context(images.podman_sockets(lab, NODES))
+            container["runtime"], env["DOCKER_HOST"] = "docker", images.SOCKET
+        if how:
+            start_existing(lab, stack, NODES)
+        yield Seat(request.getfixturevalue(backend), container, env)
+
+
+def seats(*names):
+    return pytest.mark.parametrize("seat", names, indirect=True)
+
+
+EVERY_RUNTIME = seats("slurm-podman", "ssh-docker", "slurm-apptainer", "ssh-podman-exec", "slurm-docker-exec")
+
+
+@EVERY_RUNTIME
+def test_what_a_task_sees_and_leaves(seat):
+    cluster, text = seat.cluster, "a \"b\" 'c' $(d) `e`, f=g\nh"
+    report = 'cat /proc/$$/environ > "$MUSTER_OUTPUT/$NODE_RANK"; touch made; echo "key $KEY"'
+    job = seat.job(
+        ["sh", "-c", report], env={"COLOR": text}, pass_env=["SHAPE", "UNSET"], secrets=["KEY", "SPARE?"]
+    )
+
+    [run] = cluster.json("run", *job, env={"KEY": "open-sesame", "STRAY": "1"})
+
+    assert run["state"] == "succeeded", run
+    written = cluster.visible(run["output"]) / "0"
+    seen = dict(line.split("=", 1) for line in written.read_text().split("\0") if line)
+    wanted = {"COLOR": text, "SHAPE": "image", "KEY": "open-sesame", "NNODES": "2", "NODE_RANK": "0"}
+    assert wanted.items() <= seen.items()
+    assert not seen.keys() & {"UNSET", "SPARE", "STRAY"}
+    assert (cluster.path / "made").owner() == written.owner() == "lab"
+    logs = cluster.muster("logs", run["id"]).stdout
+    assert "key " in logs and "open-sesame" not in logs
+    assert any(f"{runtime} " in logs for runtime in ("podman", "docker", "apptainer"))
+    seat.assert_nothing_left()
+
+
+@EVERY_RUNTIME
+def test_a_cancel_reaches_the_worker_inside_with_its_grace(seat):
+    cluster = seat.cluster
+    cluster.write(
+        "worker.py",
+        """
+        import os, signal, subprocess, sys, time
+
+        def save(*_):
+            time.sleep(1)
+            with open(f"saved-{os.environ['NODE_RANK']}", "a") as file:
+                file.write("once")
+            sys.exit()
+
+        signal.signal(signal.SIGUSR1, save)
+        deaf = ["sh", "-c", "trap '' USR1 TERM; sleep 600; :", sys.argv[1]]
+        subprocess.Popen(deaf, start_new_session=True)
+        open(f"ready-{os.environ['NODE_RANK']}", "w").close()
+        time.sleep(600)
+        """,
+    )
+    run = f"python3 worker.py {cluster.marker} | cat"
+    job = seat.job(run, [images.HOST_PROGRAMS], stop={"signal": "USR1", "grace": "4s"})
+    run_id = cluster.muster("submit", *job).stdout.strip()
+    wait_until(lambda: len(list(cluster.path.glob("ready-*"))) == 2)
+
+    [run] = cluster.json("cancel", run_id)
+
+    assert run["cause"] == "cancelled"
+    assert [path.read_text() for path in cluster.path.glob("saved-*")] == ["once", "once"]
+    seat.assert_nothing_left()
+
+
+@EVERY_RUNTIME
+def test_the_first_failure_stops_its_peer_within_two_seconds(seat):
+    cluster = seat.cluster
+    script = """
+        if [ $NODE_RANK = 0 ]; then trap '' TERM; touch ready; while :; do sleep 0.1; touch alive; done; fi
+        until [ -e ready ]; do sleep 0.1; done; touch failed; exit 7"""
+
+    [run] = cluster.json("run", *seat.job(["sh", "-c", script, cluster.marker]))
+
+    assert (run["state"], run["cause"], run["exit_code"], run["host"]) == ("failed", "user_error", 7, "node2")
+    assert (cluster.path / "alive").stat().st_mtime - (cluster.path / "failed").stat().st_mtime < 2
+    seat.assert_nothing_left()
+
+
+@seats("ssh-podman")
+def test_a_program_that_is_process_1_does_not_sit_out_the_grace(seat):
+    cluster = seat.cluster
+    job = seat.job(["sleep", "612.5"], nodes=1, stop={"grace": "60s"})
+    run_id = cluster.muster("submit", *job).stdout.strip()
+    wait_until(lambda: "sleep 612.5" in [process.command for process in cluster.processes("612.5")])
+    began = time.monotonic()
+    cluster.muster("cancel", run_id)
+    assert time.monotonic() - began < 60
+
+
+@seats("ssh-podman", "slurm-apptainer")
+def test_a_missing_mount_source_is_an_error_and_is_not_created(seat):
+    missing = seat.cluster.path / "dataset"
+    [run] = seat.cluster.json("run", *seat.job(["true"], [f"{missing}:/data"]))
+    assert (run["state"], run["cause"]) == ("failed", "container")
+    assert str(missing) in run["evidence"]
+    assert not missing.exists()
+
+
+@seats("ssh-podman")
+def test_a_killed_keepers_container_goes_at_the_next_start_and_nobody_elses(seat, lab):
+    cluster = seat.cluster
+    with contextlib.ExitStack() as stack:
+        start_existing(lab, stack, ["node1"])
+        cluster.muster("submit", *seat.job(["sh", "-c", "touch ready; sleep 600", cluster.marker], nodes=1))
+        wait_until((cluster.path / "ready").exists)
+        supervisors = [process for process in cluster.processes("__main__.py") if process.host == "node1"]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in supervisors:
+                cluster.kill(process, number)
+        wait_until(lambda: not [p for p in cluster.processes("__main__.py") if p.host == "node1"])
+        assert len(seat.containers()) == 2
+
+        cluster.muster("run", *seat.job(["true"], nodes=1))
+
+        assert seat.containers() == [EXISTING]
+
+
+@seats("slurm-podman")
+def test_services_inherit_the_container_and_get_their_own_gpus(seat):
+    serve = 'echo "$CUDA_VISIBLE_DEVICES" > gpus-$MUSTER_REPLICA; busybox httpd -f -p $MUSTER_PORT'
+    services = {
+        "web": {"replicas": 2, "gpus_per_node": 4, "run": ["sh", "-c", serve], "ready": {"tcp": True}}
+    }
+    ask = 'for at in ${MUSTER_WEB_ADDRS/,/ }; do wget -qO- "http://$at/gpus-$((n++))"; done > seen'
+    job = seat.job(["sh", "-c", ask], nodes=1, gpus_per_node=8, services=services)
+
+    seat.cluster.muster("run", *job)
+
+    assert (seat.cluster.path / "seen").read_text().split() == ["0,1,2,3", "4,5,6,7"]
+    seat.assert_nothing_left()
