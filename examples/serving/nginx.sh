@@ -5,6 +5,7 @@ port=$1
 IFS=, read -ra replicas <<<"$2"
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
+trap : TERM  # nginx gets it too, and still needs the folder
 
 cat >"$folder/nginx.conf" <<CONF
 daemon off;
