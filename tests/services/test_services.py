@@ -158,3 +158,42 @@ def test_a_layout_that_does_not_fit_is_refused_with_the_arithmetic(local, job):
     shown = local.muster("submit", *job(local, text % 2), "--dry-run").stdout
     assert "replica 2: node 1, GPUs 0-3" in shown
     assert local.json("status") == []
+
+
+def test_addresses_are_on_the_chosen_interface(slurm, job):
+    args = job(
+        slurm,
+        """
+        interface: eth0
+        nodes: 2
+        services: {web: {replicas: 2, run: SERVE web, ready: {http: /}}}
+        run: ASK WEB / > seen
+        """,
+    )
+    slurm.muster("run", *args)
+    first, second = json.loads((slurm.path / "seen").read_text())
+    addresses = [slurm.lab.on(one["host"], "hostname", "-I").stdout.split()[0] for one in (first, second)]
+    assert first["MUSTER_WEB_ADDRS"] == "{}:{},{}:{}".format(
+        addresses[0], first["MUSTER_PORT"], addresses[1], second["MUSTER_PORT"]
+    )
+
+
+def test_a_restarted_replica_is_not_ready_by_its_earlier_log(local, job):
+    args = job(
+        local,
+        """
+        services:
+          web:
+            run: if [ -e again ]; then sleep 600; else touch again; SERVE web; fi
+            ready: {log: listening, timeout: 5s}
+            on_failure: restart
+        run: ASK WEB /die || true; sleep 30
+        """,
+    )
+    assert local.json("run", *args)[0]["cause"] == "service_not_ready"
+
+
+def test_a_probe_command_that_hangs_is_not_left_behind(local, job):
+    text = "services: {web: {run: SERVE web, ready: {command: sleep 601; true, timeout: 1s}}}"
+    assert local.json("run", *job(local, text))[0]["cause"] == "service_not_ready"
+    assert local.processes("sleep 601") == []

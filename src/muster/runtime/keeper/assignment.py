@@ -25,6 +25,8 @@ class Assignment:
         self.task, self.host, self.name = task, host, task.name
         self.folder = AttemptFolder(hello["attempt"])
         self.log = self.folder.log(self.name)
+        # A restarted service appends to its log, and what it said before does not make it ready.
+        self.log_offset = os.path.getsize(self.log) if os.path.exists(self.log) else 0
         self.workdir = os.path.expanduser(start.get("workdir") or hello["workdir"])
         self.output: str = hello["output"]
         self.stop: tuple[int, float] = (signal_number(hello["stop"]["signal"]), hello["stop"]["grace"])
