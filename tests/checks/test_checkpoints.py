@@ -46,6 +46,7 @@ CASES = {
     ),
     "deepspeed": (steps(1, 2, 3, name="global_step{}") | {"latest": b"global_step1"}, "global_step2"),
     "marker holds a path": (steps(1, 2, 3) | {"latest.txt": b"/elsewhere/ckpt/iter_2/\n"}, "iter_1"),
+    "marker in UTF-16": (steps(1, 2, 3) | {"latest": "iter_1\r\n".encode("utf-16")}, "iter_2"),
     "links": (steps(1, 2, 3, 4) | {"latest": "->iter_1", "best.pt": "->iter_2/model"}, "iter_3"),
     "a kept one links back": (steps(1, 2, 3) | {"iter_3/base": "->../iter_1/model"}, "iter_2"),
     "the trainer's best": (

@@ -74,3 +74,5 @@ def test_preflight_leaves_a_faulty_host_out(request, backend):
     assert (run["state"], run["attempts"]) == ("succeeded", 2)
     assert "node2" not in run["hosts"]
     assert {path.name for path in cluster.path.glob("ran-*")} == {f"ran-2-{host}" for host in run["hosts"]}
+    log = cluster.muster("logs", run["id"], "--attempt", 1).stdout
+    assert "fail: ecc on node2: uncorrectable ECC errors: GPU 1 has 3" in log and "{" not in log

@@ -82,7 +82,7 @@ def test_a_service_that_never_gets_ready_shows_why_and_the_end_of_its_log(cluste
         cluster,
         """
         services:
-          stuck: {run: echo loading shard 3; sleep 600, ready: {http: /health, timeout: 2s}}
+          stuck: {run: echo loading shard 3; sleep 600, ready: {http: /health, timeout: 4s}}
         run: touch started
         """,
     )

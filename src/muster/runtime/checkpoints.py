@@ -201,5 +201,6 @@ def _children(folder: str) -> Iterator[str]:
 
 def _head(path: str) -> str:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        return file.read(_MARKER_BYTES).decode(errors="replace")
+        data = file.read(_MARKER_BYTES)
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
     return ""

@@ -31,9 +31,24 @@ def conclude(crew: Crew) -> None:
     crew.wait_until(lambda: all(tail(log, 2).endswith("}\n") for log in logs.values()), 10)
     findings = check.assess({host: tail(log, 1 << 20) or None for host, log in logs.items()})
     files.write_json(crew.folder.preflight, {"findings": [codec.encode(finding) for finding in findings]})
+    files.write_bytes(crew.folder.log(f"{NAME}.summary"), _summary(findings).encode(errors="replace"))
     failures = [finding for finding in findings if finding.status == "fail"]
     if failures:
         first = failures[0]
         evidence = f"preflight on {compress(first.hosts)}: {first.message}"
         verdict = verdict_for(first.cause or "environment", evidence, host=next(iter(first.hosts), None))
         raise Halt(verdict, at_fault=[host for failure in failures for host in failure.hosts])
+
+
+def _summary(findings: list[check.Finding]) -> str:
+    troubled = {finding.check for finding in findings if finding.status in ("fail", "warn")}
+    rest = [finding for finding in findings if finding.check not in troubled]
+    lines = [
+        f"{finding.status}: {finding.check} on {compress(finding.hosts)}: {finding.message}"
+        for finding in findings
+        if finding.status in ("fail", "warn")
+    ]
+    for status, title in (("pass", "passed"), ("skipped", "could not run")):
+        if names := dict.fromkeys(finding.check for finding in rest if finding.status == status):
+            lines.append(f"{title}: {', '.join(names)}")
+    return "\n".join(lines) + "\n"
