@@ -188,3 +188,32 @@ def test_services_inherit_the_container_and_get_their_own_gpus(seat):
 
     assert (seat.cluster.path / "seen").read_text().split() == ["0,1,2,3", "4,5,6,7"]
     seat.assert_nothing_left()
+
+
+def test_processes_out_of_the_hosts_reach_are_signalled_through_the_engine(slurm, lab):
+    """As root's are under a Docker engine. On the lab all are in reach, so this calls that path by itself."""
+    script = slurm.write(
+        "stop.py",
+        f"""
+        import signal, subprocess, time
+        from muster.runtime.containers import client, signals
+
+        [podman] = client.installed(["podman"], {{}})
+        def commands(token):
+            return [" ".join(found.argv()) for found in signals.listed_inside(podman, "{EXISTING}", token)]
+
+        for token in ("rank-1", "rank-10"):
+            work = "sleep 601; touch {slurm.path}/$MUSTER_TASK; sleep 602; :"
+            podman.call("exec", "--detach", f"--env=MUSTER_TASK={{token}}", "{EXISTING}", "sh", "-c", work)
+        for running, number in (("sleep 601", signal.SIGTERM), ("sleep 602", signal.SIGKILL)):
+            while running not in commands("rank-1"):
+                time.sleep(0.1)
+            signals.from_inside(podman, "{EXISTING}", "rank-1", number)
+        print(commands("rank-1"), "sleep 601" in commands("rank-10"))
+        """,
+    )
+    images.for_podman(lab, ["node1"])
+    with contextlib.ExitStack() as stack:
+        start_existing(lab, stack, ["node1"])
+        assert lab.on("node1", "python", script).stdout == "[] True\n"
+    assert [path.name for path in slurm.path.glob("rank-*")] == ["rank-1"]  # its shell outlived the TERM

@@ -44,7 +44,7 @@ def test_one_copy_serves_a_sweep_its_retries_and_a_rerun(local):
     runs = local.json("rerun", sweep)
     local.muster("cancel", *(run["id"] for run in runs), check=False)
 
-    [copy] = (local.home / "code").iterdir()
+    [copy] = (path for path in (local.home / "code").iterdir() if path.is_dir())
     lines = [log.read_text() for log in local.home.glob("runs/*/*/attempt-*/logs/node-0.log")]
     assert len(lines) >= 4
     assert set(lines) - {""} == {f"frozen {copy}\n"}
