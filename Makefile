@@ -3,8 +3,8 @@ PYTHON ?= python3
 WORKERS ?= 4
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/env/bin
 
-DEBIAN_PACKAGES := busybox-static chromium git nginx-light pdsh
-CONDA_PACKAGES := actionlint apptainer llama.cpp minio-server
+DEBIAN_PACKAGES := busybox-static chromium git nginx-light pdsh strace
+CONDA_PACKAGES := actionlint apptainer minio-server
 
 .PHONY: demo test lint bench chaos setup
 
@@ -23,7 +23,7 @@ lint: .venv/installed-dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-bench: setup
+bench: setup .venv/installed-bench
 	.venv/bin/python -m benchmarks $(ARGS)
 
 chaos: setup

@@ -5,13 +5,25 @@ The names here are the whole Python API. Every other module is private.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from muster.api.public import Run, load, runs, submit
+    from muster.api.public import Run, diagnose, load, metrics, report, runs, submit
     from muster.record.errors import MusterError
     from muster.record.outcome import RunRecord
     from muster.record.version import __version__
     from muster.spec import Job
 
-__all__ = ["Job", "MusterError", "Run", "RunRecord", "__version__", "load", "runs", "submit"]
+__all__ = [
+    "Job",
+    "MusterError",
+    "Run",
+    "RunRecord",
+    "__version__",
+    "diagnose",
+    "load",
+    "metrics",
+    "report",
+    "runs",
+    "submit",
+]
 
 _HOMES = {
     "Job": "muster.spec",

@@ -211,6 +211,9 @@ job = muster.load("job.yaml")
 [bad] = muster.submit(job, on="local", params={"code": 3})
 assert (good.wait().state, good.logs()) == ("succeeded", "hello\\n")
 assert (bad.wait().cause, bad.status().exit_code) == ("user_error", 3)
+assert muster.diagnose(bad.id)[0]["cause"] == muster.report(bad.id)[0]["cause"] == "user_error"
+open("steps.log", "w").write('{"step": 1, "loss": 2.5}')
+assert muster.metrics("steps.log")[0]["loss"] == 2.5
 assert bad.rerun() and bad.wait().attempts == 2 and not good.rerun()
 [slow] = muster.submit(muster.load({"run": ["sleep", "600"]}), "local")
 with pytest.raises(TimeoutError):

@@ -14,7 +14,8 @@ def test_an_infrastructure_failure_is_retried_and_each_attempt_kept(cluster):
     job = f"""
         nodes: 2
         retry: {{max: 3, backoff: 0.2s}}
-        run: echo try $MUSTER_ATTEMPT; if [ $MUSTER_ATTEMPT$NODE_RANK -lt 30 ]; then {NETWORK}; fi
+        run: |
+          echo try $MUSTER_ATTEMPT; if [ $MUSTER_ATTEMPT$NODE_RANK -lt 30 ]; then {NETWORK}; fi
     """
     record = run(cluster, job)
     assert (record["state"], record["cause"], record["attempts"]) == ("succeeded", None, 3)
@@ -90,14 +91,14 @@ def test_a_hang_names_the_rank_that_differs(local):
 
 def test_output_from_one_task_is_no_hang(ssh):
     pool(ssh, root=f"/scratch/{ssh.marker}")
-    job = "nodes: 2\nhang_timeout: 4s\nrun: for i in $(seq 30); do [ $NODE_RANK = 0 ] || echo $i; sleep 0.2; done\n"
+    job = "nodes: 2\nhang_timeout: 6s\nrun: for i in $(seq 45); do [ $NODE_RANK = 0 ] || echo $i; sleep 0.2; done\n"
     assert run(ssh, job)["state"] == "succeeded"
 
 
 SLOW_SAVER = """
     import os, signal, subprocess, sys, time
-    loader = subprocess.Popen(["sleep", "600"])
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    loader = subprocess.Popen(["sleep", "600"])
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     print("up\\n", end="")
     signal.sigwait([signal.SIGUSR1])

@@ -17,6 +17,7 @@ from muster.runtime.agent import Agent
 _BLOCK = 1 << 20
 _LONG_LINE = 1 << 16  # is passed on in pieces
 _PATIENCE = 0.5  # with a line that has no end yet, such as a progress bar
+_OPENS_PER_SECOND = 500
 _LINE_START = re.compile(rb"(\n|\r(?!\n))(?!\Z)")
 
 
@@ -67,6 +68,10 @@ class LogStream:
                         raise
                     return
 
+    def pause(self) -> float:
+        """Each reading opens every live log, and a shared file system must not be flooded with that."""
+        return sum(len(run.sources) for run in self._runs.values() if not run.finished) / _OPENS_PER_SECOND
+
     @property
     def caught_up(self) -> bool:
         started = (run.record for run in self.watch.runs if run.record.attempts and not run.record.inferred)
@@ -108,6 +113,8 @@ class LogStream:
                 return None
         if choice.service is not None and not f"{task}.".startswith(f"{choice.service}."):
             return None
+        if choice.service is None and re.fullmatch(r"preflight(\.node-\d+)?", task):
+            return None  # JSON, which preflight.summary puts into words
         hosts = record.hosts if attempt == record.attempts else []
         if choice.host is not None:
             node = _node_of(plan, task)

@@ -85,6 +85,27 @@ def runs(*names: str) -> list[Run]:
     return _handles(home.select(names) if names else list(map(Selection.whole, home.submissions())))
 
 
+def diagnose(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Why each log file or run failed."""
+    from muster.api.diagnose import diagnose
+
+    return [vars(found) for found in diagnose(list(map(os.fspath, sources)))]
+
+
+def metrics(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """A row for each training step of these files or runs."""
+    from muster.api.metrics import records, steps
+
+    return records(steps(list(map(os.fspath, sources))))
+
+
+def report(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """A row for each result of these runs or folders."""
+    from muster.api.reports import build
+
+    return build(list(map(os.fspath, sources))).records()
+
+
 def _handles(selections: list[Selection]) -> list[Run]:
     return [Run(Selection(each.submission, [index])) for each in selections for index in each.indices]
 

@@ -68,7 +68,7 @@ def follow(watch: Watch, stream: LogStream | None, sink: BinaryIO, *, outlast_re
             notify(line)
         if watch.done and (not stream or stream.caught_up):
             return watch.await_last_uploads()
-        time.sleep(watch.pause())
+        time.sleep(max(watch.pause(), stream.pause() if stream else 0))
 
 
 def write(chunks: Iterable[bytes], sink: BinaryIO) -> None:

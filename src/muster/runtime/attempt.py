@@ -157,7 +157,8 @@ class Attempt:
             if self._deadline - now < TICK:
                 limit = f" of {duration(plan.time)}" if plan.time else ""
                 raise Halt(verdict_for("time_limit", f"the time limit{limit} was reached"))
-        if self._working and plan.hang_timeout and now - self.crew.last_output > plan.hang_timeout:
+        silence = now - self.crew.last_output  # known only to within a beat
+        if self._working and plan.hang_timeout and silence > max(plan.hang_timeout, 2 * self.crew.beat):
             raise Halt(self._describe_hang(plan.hang_timeout))
         if plan.checkpoints and self._working and now - self._pruned > plan.checkpoints.every:
             self._pruned = now

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -46,8 +47,11 @@ class Crew:
         self.wrote_output: list[int] = []
         self._written: dict[tuple[int, int], int] = {}
         self._departed = 0
-        self._last_turn = self._next_ping = self._next_tending = time.monotonic()
+        self._last_turn = self._next_ping = time.monotonic()
         self._last_news = self._last_turn
+        self._last_stop = 0.0
+        self._beacons: list[str] = []
+        self.beat = 0.0
 
     def open(self, ports: dict[int, int], only_node: int | None = None) -> None:
         """Start the keepers, and have each node reserve so many ports."""
@@ -144,8 +148,9 @@ class Crew:
             self.listen(min(left, TICK))
         return bool(condition())
 
-    def stop(self, reason: str, signal: str, grace: float, stem: str | None = None) -> None:
-        self.order("stop", reason=reason, signal=signal, grace=grace, stem=stem)
+    def stop(self, reason: str, signal_name: str, grace: float, stem: str | None = None) -> None:
+        self._last_stop = time.monotonic()
+        self.order("stop", reason=reason, signal=signal_name, grace=grace, stem=stem)
 
     def await_tasks(self, grace: float, stem: str | None = None) -> None:
         def gone() -> bool:
@@ -154,10 +159,9 @@ class Crew:
         self.wait_until(gone, grace + _PATIENCE)
 
     def silent_hosts(self) -> list[str]:
-        """Those whose tasks never confirmed a stop, and whose keepers have gone quiet."""
-        horizon = time.monotonic() - max(3 * self.beat, _PATIENCE / 2)
+        """Those that still have tasks, and have not been heard from since they were told to stop."""
         nodes = sorted({task.node for task in self.live.values()})
-        return [self.venue.hosts[node] for node in nodes if self.heard.get(node, 0) < horizon]
+        return [self.venue.hosts[node] for node in nodes if self.heard.get(node, 0) < self._last_stop]
 
     def close(self) -> None:
         """Dismiss the keepers, once they have sent the last of the logs."""
@@ -174,13 +178,11 @@ class Crew:
         self.remove_beacons()
 
     def remove_beacons(self) -> None:
-        for beacon in getattr(self, "_beacons", []):
+        for beacon in self._beacons:
             with contextlib.suppress(OSError):
                 os.unlink(beacon)
 
     def _relay_signals(self) -> None:
-        import signal
-
         for number in map(signal.Signals, self.signals.take()):
             if number == signal.SIGTERM:
                 self.terminated = True

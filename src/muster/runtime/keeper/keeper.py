@@ -52,13 +52,12 @@ class Keeper:
         self.port_claims: list[object] = []
         self.logs: set[str] = set()
         self.guests: dict[str, str] = {}  # by stem, the tokens of Pyxis steps with tasks on this node
-        self.silence = 0.0
+        self.silence = self.next_beat = 0.0
         self.refusing: str | None = None  # once set, no task starts
         self.leaving = self.abandoned = False
 
     def run(self) -> None:
         processes.adopt_orphans()
-        next_beat = 0.0
         while True:
             backlog = self.uplink.relay_logs()
             if (
@@ -68,9 +67,9 @@ class Keeper:
             ):
                 break
             before = time.monotonic()
-            if before >= next_beat and not self.uplink.wire.outbox:
+            if before >= self.next_beat and not self.uplink.wire.outbox:
                 self.uplink.wire.send(self._from_me("beat", written=self._written()))
-                next_beat = before + self.hello["beat"]
+                self.next_beat = before + self.hello["beat"]
             pause = min(self.hello["beat"], 0.2 if self.uplink.relayed else 5.0)
             self._listen(0 if backlog and not self.uplink.wire.outbox else pause)
             # Time that this process spent suspended is not the conductor's silence.
@@ -116,6 +115,7 @@ class Keeper:
                 if self.hello["slots"] == 1 or task.local_rank == self.slot:
                     self._start(Assignment(task, self.hello, self.hello["hosts"][self.node], self.gpus))
         elif kind == "stop":
+            self.next_beat = 0.0  # which tells a task that will not die from a host that is gone
             self._stop(order["reason"], signal_number(order["signal"]), order["grace"], order.get("stem"))
         elif kind == "signal":
             self._tell_shepherds({"do": "signal", "signal": signal_number(order["signal"])})

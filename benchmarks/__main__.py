@@ -1,0 +1,40 @@
+"""`python -m benchmarks [NAME...]` prints the table of docs/performance.md."""
+
+from __future__ import annotations
+
+import sys
+
+
+from support.cluster import Cluster
+from support.lab import Lab
+
+from benchmarks import launching, simulation, volume
+
+BENCHMARKS = [
+    launching.local,
+    launching.on_slurm,
+    launching.on_ssh,
+    launching.sweeps,
+    launching.stopping,
+    launching.help_text,
+    volume.status,
+    volume.diagnose,
+    volume.logging,
+    simulation.conductor,
+]
+
+
+def main() -> None:
+    known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    if unknown := set(sys.argv[1:]) - set(known):
+        sys.exit(f"no benchmark {unknown.pop()}; there are {', '.join(known)}")
+    print("| Work | Muster | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    with Lab(4, "MaxJobCount=100000") as lab:
+        for name in sys.argv[1:] or known:
+            with Cluster.slurm(lab) as slurm:
+                for row in known[name](slurm):
+                    print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
