@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from muster.record import files
 from muster.record import store as records
 from muster.record.errors import MusterError
 from muster.record.layout import Root, SubmissionFolder
@@ -36,7 +37,7 @@ def folder_of(submission: Submission) -> SubmissionFolder:
 def remember(submission: Submission) -> None:
     folder = folder_of(submission)
     if not os.path.exists(folder.record):
-        os.makedirs(folder.path, 0o755, exist_ok=True)
+        files.make_folder(folder.path)
         records.save(submission, folder.record, exclusive=True)
 
 

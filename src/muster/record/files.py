@@ -15,12 +15,28 @@ if TYPE_CHECKING:
     StrPath = str | os.PathLike[str]
 
 
+# Whatever the umask, only the owner may write Muster's files: one can stop a run, and another is its code.
+FILE_MODE, FOLDER_MODE = 0o644, 0o755
+
+
+def make_folder(path: str) -> None:
+    """Unlike `os.makedirs`, it gives the mode to the missing parents too."""
+    parent = os.path.dirname(path)
+    if parent and not os.path.lexists(parent):
+        make_folder(parent)
+    os.makedirs(path, FOLDER_MODE, exist_ok=True)
+
+
+def opener(path: StrPath, flags: int) -> int:
+    return os.open(path, flags, FILE_MODE)
+
+
 def write_bytes(path: StrPath, data: bytes, *, exclusive: bool = False) -> bool:
     """Put `data` at `path` whole or not at all. With `exclusive`, say whether this call created it."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
     try:
-        with open(draft, "wb") as file:
+        with open(draft, "wb", opener=opener) as file:
             file.write(data)
         (os.link if exclusive else os.replace)(draft, path)
     except FileExistsError:

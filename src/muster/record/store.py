@@ -51,9 +51,8 @@ class Store:
     @classmethod
     def create(cls, submission: Submission, plans: bytes) -> Store:
         store = cls(submission.folder, submission)
-        os.makedirs(os.path.dirname(submission.folder), exist_ok=True)
-        # Only the owner may write here, whatever the umask: a file in this folder can stop the run.
-        os.mkdir(submission.folder, 0o755)
+        files.make_folder(os.path.dirname(submission.folder))
+        os.mkdir(submission.folder, files.FOLDER_MODE)
         offsets, position = [], 0
         for line in plans.splitlines(keepends=True):
             offsets.append(f"{position:{_OFFSET_WIDTH - 1}}\n")
@@ -71,7 +70,7 @@ class Store:
         run = self.run(index)
         if not os.path.isdir(self.folder.path):
             raise MusterError(f"{self.folder.path} has been removed")
-        os.makedirs(run.path, 0o755, exist_ok=True)
+        files.make_folder(run.path)
         return run
 
     def plan(self, index: int) -> Plan:

@@ -70,8 +70,8 @@ class Attempt:
         crew, plan = self.crew, self.plan
         checks = self._preflight_group()
         groups = [*checks, *plan.groups]
-        os.makedirs(crew.folder.logs, exist_ok=True)
-        os.makedirs(crew.folder.ends, exist_ok=True)
+        files.make_folder(crew.folder.logs)
+        files.make_folder(crew.folder.ends)
         render_files(self.venue.output(plan), plan.files)
         crew.open(ports_needed(groups))
         self._until(lambda: crew.assembled)  # all start, or none does
@@ -179,7 +179,7 @@ class Attempt:
         evidence = f"no output for {duration(timeout)}"
         if not stacks:
             return verdict_for("hang", f"{evidence} (with py-spy on the hosts, Muster would save the stacks)")
-        os.makedirs(crew.folder.stacks, exist_ok=True)
+        files.make_folder(crew.folder.stacks)
         for rank, text in stacks.items():
             files.write_bytes(f"{crew.folder.stacks}/rank-{rank}.txt", os.fsencode(text))
         odd, summary = compare(stacks)

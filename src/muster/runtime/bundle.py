@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 
+from muster.record import files
 from muster.record.layout import Root
 from muster.runtime import programs
 
@@ -43,13 +44,15 @@ def install(root: Root) -> str:
     try:
         for name, text in sources().items():
             source, copy = f"{programs.HOME}/{name}", f"{draft}/{name}"
-            os.makedirs(f"{os.path.dirname(copy)}/__pycache__", 0o755, exist_ok=True)
-            with open(copy, "w", encoding="utf-8") as file:
+            files.make_folder(f"{os.path.dirname(copy)}/__pycache__")
+            with open(copy, "w", encoding="utf-8", opener=files.opener) as file:
                 file.write(text)
             # With its source's time the installed bytecode holds here too, so nothing is compiled.
             if text and os.path.exists(compiled := importlib.util.cache_from_source(source)):
-                shutil.copystat(source, copy)
-                shutil.copyfile(compiled, importlib.util.cache_from_source(copy))
+                os.utime(copy, ns=(os.stat(source).st_mtime_ns,) * 2)
+                cache = importlib.util.cache_from_source(copy)
+                with open(compiled, "rb") as bytecode, open(cache, "wb", opener=files.opener) as cached:
+                    cached.write(bytecode.read())
         os.rename(draft, target)
     except OSError:
         shutil.rmtree(draft, ignore_errors=True)

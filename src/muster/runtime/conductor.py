@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import os
 import signal
 import time
 from collections.abc import Callable
@@ -135,7 +134,7 @@ class Conductor:
         crew = self._crew()
         now = time.time()
         try:
-            os.makedirs(crew.folder.path, 0o755, exist_ok=True)
+            files.make_folder(crew.folder.path)
             self._publish(
                 state="running",
                 reason=None,

@@ -85,7 +85,7 @@ def _dispatch(store: Store, launch: Launch, environ: Mapping[str, str]) -> None:
         "dispatch", store.folder.path, launch.number, home=launch.runtime, python=launch.python
     )
     log = store.folder.launch_file(launch.number, "log")
-    with open(log, "ab") as errors:
+    with open(log, "ab", opener=files.opener) as errors:
         try:
             reply = subprocess.run(
                 argv,

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from muster.record import files
 from muster.runtime import programs
 from muster.runtime.wire import Wire
 
@@ -27,7 +28,7 @@ class Link:
     def connect(self, argv: list[str], environ: Mapping[str, str] | None = None) -> None:
         (order_out, order_in), (news_out, news_in) = os.pipe(), os.pipe()
         try:
-            with open(self.log, "ab") as log:
+            with open(self.log, "ab", opener=files.opener) as log:
                 self.process = subprocess.Popen(
                     argv, stdin=order_out, stdout=news_in, stderr=log, env=environ, start_new_session=True
                 )

@@ -45,7 +45,12 @@ class Reader:
 
     def read(self, wanted: Iterable[tuple[Store, Iterable[int] | None]]) -> list[Standing]:
         standings = [standing for store, indices in wanted for standing in _from_records(store, indices)]
-        unsettled = [standing for standing in standings if standing.launch]
+        # Another user's jobs and processes may be hidden from this one, so their records are all there is.
+        unsettled = [
+            standing
+            for standing in standings
+            if standing.launch and standing.launch.submitter.get("user", os.getuid()) == os.getuid()
+        ]
         on_slurm = [standing for standing in unsettled if standing.submitted]
         gone = [standing for standing in unsettled if not standing.submitted and not _process_lives(standing)]
         if on_slurm:

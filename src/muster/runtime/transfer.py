@@ -72,11 +72,13 @@ def install_code(root: Root, digest: str, archive: bytes) -> None:
 
     target = root.code(digest)
     draft = f"{target}.{os.urandom(4).hex()}"
-    os.makedirs(draft, 0o755)
+    files.make_folder(draft)
     try:
         with tarfile.open(fileobj=io.BytesIO(archive)) as members:
             # The user's own snapshot, whose links may lead anywhere.
             members.extraction_filter = lambda member, _: member
+            for folder in {os.path.dirname(name) for name in members.getnames()}:
+                files.make_folder(f"{draft}/{folder}")
             members.extractall(draft)
         files.write_bytes(f"{target}.tar.gz", archive)
         os.rename(draft, target)

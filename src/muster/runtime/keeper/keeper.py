@@ -136,8 +136,8 @@ class Keeper:
             self.shares_records = os.path.exists(f"{folder.path}/{hello['beacon']}")
             self.shares_output = os.path.exists(f"{hello['output']}/{hello['beacon']}")
             if not self.shares_records:
-                os.makedirs(folder.logs, exist_ok=True)
-                os.makedirs(folder.ends, exist_ok=True)
+                files.make_folder(folder.logs)
+                files.make_folder(folder.ends)
             if not self.shares_output and not self.slot:
                 render_files(hello["output"], hello["files"])
             for _ in range(0 if self.slot else hello["ports"].get(str(self.node), 0)):

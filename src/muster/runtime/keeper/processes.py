@@ -160,6 +160,7 @@ def identity(pid: int | None = None) -> dict[str, Any]:
     return {
         "host": os.uname().nodename,
         "boot": _read("/proc/sys/kernel/random/boot_id").strip(),
+        "user": os.getuid(),
         "pid": pid or os.getpid(),
         "started": process.started if process else None,
     }

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import time
 
+from muster.record import files
 from muster.runtime import wire
 from muster.runtime.keeper import processes
 from muster.runtime.keeper.masking import Masker
@@ -68,7 +69,7 @@ class Shepherd:
 
     def _start(self) -> None:
         try:
-            self.log = os.open(self.job.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            self.log = files.opener(self.job.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         except OSError as error:
             return self._refuse("disk", f"cannot write {self.job.log}: {error.strerror}", 1)
         argv, environ, workdir = self.job.command, self.job.environ, self.job.workdir

@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 
+from muster.record import files
 from muster.runtime import wire
 from muster.runtime.containers import Box, gpus, pyxis
 from muster.runtime.keeper.assignment import Assignment
@@ -62,7 +63,8 @@ class StepShepherd(Shepherd):
         if not data:
             return
         try:
-            with open(member.job.log, "ab") as log:  # a step may have more tasks than a process has files
+            # Not kept open: a step may have more tasks than a process has files.
+            with open(member.job.log, "ab", opener=files.opener) as log:
                 log.write(data)
         except OSError as error:
             self._end(member, 1, ("disk", f"cannot write {member.job.log}: {error.strerror}"))

@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Mapping
 
+from muster.record import files
 from muster.runtime import programs
 from muster.runtime.script.outline import fingerprint
 from muster.runtime.script.steps import Step
@@ -28,8 +29,8 @@ _PR_SET_PDEATHSIG = 1
 
 def install(folder: str, requeue: str, env: Mapping[str, str]) -> dict[str, str]:
     """Write the stand-ins under `folder`, and return the environment in which a script finds them."""
-    os.makedirs(f"{folder}/bin")
-    os.makedirs(f"{folder}/steps")
+    files.make_folder(f"{folder}/bin")
+    files.make_folder(f"{folder}/steps")
     path = env.get("PATH", os.defpath)
     has_slurm = "SLURM_JOB_ID" in env or shutil.which("srun", path=path)
     srun = f"{folder}/bin/srun" if has_slurm else f"{folder}/srun"
@@ -51,7 +52,9 @@ def install(folder: str, requeue: str, env: Mapping[str, str]) -> dict[str, str]
             'case "$*" in "requeue $SLURM_JOB_ID" | "requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID")\n'
             f'  : >{shlex.quote(requeue)}; exit;;\nesac\nexec {shlex.quote(real)} "$@"',
         )
-    with open(f"{folder}/prologue", "w", encoding="utf-8", errors="surrogateescape") as file:
+    with open(
+        f"{folder}/prologue", "w", encoding="utf-8", errors="surrogateescape", opener=files.opener
+    ) as file:
         file.write(_prologue(srun, bool(has_slurm), env.get("BASH_ENV")))
     return {**env, "PATH": f"{folder}/bin:{path}", "BASH_ENV": f"{folder}/prologue"}
 
@@ -74,7 +77,7 @@ def _prologue(srun: str, has_slurm: bool, earlier: str | None) -> str:
 
 def _write_program(path: str, body: str) -> None:
     # sh would drop exported functions such as `module`. With -p, bash reads no BASH_ENV.
-    with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:
+    with open(path, "w", encoding="utf-8", errors="surrogateescape", opener=files.opener) as file:
         file.write(f"#!{shutil.which('bash') or '/bin/bash'} -p\n{body}\n")
     os.chmod(path, 0o755)
 

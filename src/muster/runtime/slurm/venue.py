@@ -122,6 +122,9 @@ class JobVenue(SlurmVenue):
         super().__init__(hosts)
         self.store, self.launch, self.index = store, launch, index
         self.job_id = self.allocation = batches.this_job()
+        log = batches.output_path(store, self.job_id)
+        with contextlib.suppress(OSError):  # Slurm made it with the user's umask, and verdicts quote it
+            os.chmod(log, os.stat(log).st_mode & files.FILE_MODE)
 
     def links(self, plan: Plan, folder: AttemptFolder, token: str) -> list[Link]:
         if not options.needs_step(plan):

@@ -28,9 +28,11 @@ home = os.path.join(os.path.abspath(os.path.expanduser(root)), "runtime", digest
 if not os.path.isdir(home):
     print('\\n{"is": "bare"}', flush=True)
     draft = home + "." + os.urandom(4).hex()
+    mask = os.umask(0o077)
+    os.umask(mask | 0o022)
     try:
         for name, text in json.loads(sys.stdin.buffer.readline())["sources"].items():
-            os.makedirs(os.path.dirname(os.path.join(draft, name)), 0o755, exist_ok=True)
+            os.makedirs(os.path.join(draft, os.path.dirname(name), "__pycache__"), exist_ok=True)
             with open(os.path.join(draft, name), "w", encoding="utf-8") as file:
                 file.write(text)
         os.rename(draft, home)
@@ -38,6 +40,7 @@ if not os.path.isdir(home):
         __import__("shutil").rmtree(draft, ignore_errors=True)
         if not os.path.isdir(home):
             sys.exit("cannot write to %s: %s" % (root, error.strerror))
+    os.umask(mask)
 sys.path.insert(0, home)
 from muster.runtime import programs
 print('\\n{"is": "loaded"}', flush=True)

@@ -10,6 +10,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
+from muster.record import files
 from muster.record import store as records
 from muster.record.hostlist import compress
 from muster.record.layout import AttemptFolder, Root
@@ -81,7 +82,7 @@ class SshLink(Link):
         if message.get("is") == "log":
             data = binascii.a2b_base64(message["data"])
             # At its offset, so that a piece that comes twice does no harm.
-            log = os.open(self.folder.log(message["task"]), os.O_WRONLY | os.O_CREAT, 0o666)
+            log = files.opener(self.folder.log(message["task"]), os.O_WRONLY | os.O_CREAT)
             try:
                 os.pwrite(log, data, message["offset"])
             finally:
@@ -91,7 +92,7 @@ class SshLink(Link):
             path := self.folder.end(message["end"]["name"])
         ):
             records.save(TaskEnd(**message["end"]), path)
-            open(self.folder.log(message["end"]["name"]), "ab").close()
+            open(self.folder.log(message["end"]["name"]), "ab", opener=files.opener).close()
 
 
 class SshVenue(Venue):
