@@ -58,6 +58,7 @@ class Scenario:
     container: bool = False
     fails: bool = False  # a task of each run's first attempt exits 3
     rerun: bool = False  # at the end, and then every run must succeed
+    stubborn: bool = False  # the tasks ignore SIGTERM
 
     @classmethod
     def from_seed(cls, seed):
@@ -78,6 +79,7 @@ class Scenario:
             container=dice.random() < 0.12 and shape != "sweep",
             fails=dice.random() < (0.5 if shape == "retrying" else 0.2) or "rerun" in variant,
             rerun=dice.random() < 0.3 and kind.fault != "race",
+            stubborn=dice.random() < 0.4 and kind.fault != "kill-rank",
         )
 
     @property
@@ -101,6 +103,6 @@ class Scenario:
         return 4 if self.variant == "long" else 12
 
     def __str__(self):
-        extras = (name for name in ("container", "fails", "rerun") if getattr(self, name))
+        extras = (name for name in ("container", "fails", "rerun", "stubborn") if getattr(self, name))
         words = [self.fault, self.variant, self.backend, self.shape, f"{self.moment}+{self.delay}", *extras]
         return " ".join(filter(None, words))

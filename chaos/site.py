@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 from support.lab import Lab
@@ -72,10 +71,10 @@ class Site(Lab):
         return [f"{node}: container {name}" for node, got in listings.items() for name in got.stdout.split()]
 
     def jobs(self):
-        return self.root("login", "squeue", "-h", "-o", "Slurm job %i %T %r").stdout.splitlines()
+        """Not those that are completing: after a restart, the controller is slow to notice their end."""
+        return self.root(
+            "login", "squeue", "-h", "-t", "PD,R", "-o", "Slurm job %i %T %r"
+        ).stdout.splitlines()
 
     def is_down(self, node):
         return "down" in self.root("login", "sinfo", "-h", "-n", node, "-o", "%T", check=False).stdout
-
-    def scratch(self, host):
-        return Path(self.path("/scratch", host))

@@ -129,12 +129,13 @@ class Trial:
         cluster = {"backend": scenario.backend.partition("-")[0], "root": str(self.root)}
         if scenario.backend in SSH:
             cluster.update(hosts=self.hosts, lease=f"{scenario.lease}s")
+        failing = str(scenario.victim % scenario.tasks) if scenario.fails else "none"
         job = {
             "name": NAME,
             "nodes": scenario.nodes,
             "per": scenario.per,
             "procs_per_node": scenario.tasks // scenario.nodes,
-            "run": ["sh", "work.sh", str(scenario.victim % scenario.tasks) if scenario.fails else "none"],
+            "run": ["sh", "work.sh", failing, "stubborn" if scenario.stubborn else "meek"],
             "stop": {"grace": "2s"},
         }
         if scenario.retries:

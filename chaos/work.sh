@@ -1,9 +1,11 @@
-# One task of a trial:  work.sh FAILING_RANK
+# One task of a trial:  work.sh FAILING_RANK [stubborn]
 # It notes all that it does in the ledger, which Muster knows nothing of. It goes on until the gate opens.
 rank=${RANK:-$NODE_RANK}
-host=$(echo "$MUSTER_HOSTS" | cut -d, -f$((NODE_RANK + 1)))
+if [ "$NODE_RANK" = 0 ]; then host=${MUSTER_HOSTS%,*}; else host=${MUSTER_HOSTS#*,}; fi
 note() { echo "$MUSTER_RUN $MUSTER_ATTEMPT $rank $host $1 $2" >>ledger; }
-say() { echo "<$MUSTER_RUN $MUSTER_ATTEMPT $rank $1>" && note said "$1"; }
+# Long lines, so that a full disk is soon felt.
+say() { printf '<%s>%1000s\n' "$MUSTER_RUN $MUSTER_ATTEMPT $rank $1" . && note said "$1"; }
+if [ "$2" = stubborn ]; then trap '' TERM; fi
 
 note start 0
 setsid sleep 3000 >/dev/null 2>&1 & # never ends by itself
