@@ -68,11 +68,12 @@ def test_parallelism_benchmark(slurm):
     with Hub() as hub, contextlib.ExitStack() as stack:
         stack.callback(hub.shutdown)
         stack.enter_context(forwarded(slurm.lab, hub.server_port))
-        runs = slurm.json("run", "job.yaml", "--on=slurm", *sizes, env={**hub.env, "HOME": slurm.path})
-        wait_until(lambda: hub.commits)
+        env = {**hub.env, "HOME": slurm.path}
+        runs = slurm.json("run", "job.yaml", "--on=slurm", *sizes, env=env, timeout=240)
 
     outcomes = [(run["params"]["mbz"], run["state"]) for run in runs]
     assert (outcomes, runs[1]["cause"]) == ([(1, "succeeded"), (4, "failed"), (16, "skipped")], "gpu_oom")
+    assert [run["uploads"][0]["state"] for run in runs[:2]] == ["done", "done"]
     best = slurm.json("report", "parallelism", check=True)[0]
     assert (best["id"], best["dp"], best["accum"]) == (runs[0]["id"], 1, 1024)
     assert best["tokens_per_s_per_gpu"] == 14_000  # the median of steps 8 to 20
@@ -150,7 +151,7 @@ def test_nightly_serving(slurm, tmp_path):
         stack.enter_context(forwarded(slurm.lab, s3.port))
         bucket = s3.new_bucket()
         env = {**workflow, **s3.env, "S3_BUCKET": bucket, "S3_ENDPOINT_URL": s3.url}
-        [run] = slurm.json("run", "job.yaml", *params, "--collect=results", env=env, check=True)
+        [run] = slurm.json("run", "job.yaml", *params, "--collect=results", env=env, check=True, timeout=240)
         stored = s3.files(bucket)
 
     assert (run["name"], len(run["hosts"])) == ("runner-1", 3)
@@ -188,7 +189,8 @@ def test_ssh_training(ssh):
             lab.on(node, "podman", "run", "--detach", *container)
             stack.callback(lab.on, node, "podman", "rm", "--force", "--time=0", "trainer")
         ssh.muster("submit", *job, env={"NCCL_DEBUG": "INFO", "ZERO_STAGE": "1"})
-        wait_until(lambda: ssh.muster("logs", ssh.marker).stdout.count("is training") == 2)
+        logs = ssh.spawn("logs", ssh.marker, "--follow")
+        wait_until(lambda: logs.stdout.count("is training") == 2, timeout=120)
 
         [run] = ssh.json("cancel", ssh.marker)
 
@@ -196,7 +198,7 @@ def test_ssh_training(ssh):
         assert all(lab.on(node, "podman", "ps", "--format={{.Names}}").stdout == "trainer\n" for node in PAIR)
 
     assert (run["state"], run["hosts"]) == ("cancelled", ["node2", "node1"])
-    assert ssh.muster("logs", run["id"]).stdout.count("saved and stopped") == 2
+    assert logs.wait().stdout.count("saved and stopped") == 2
     output = f"/home/lab/artifacts/{ssh.marker}"
     kept = sorted(path.name for path in ssh.visible(output).glob("checkpoints/iter_*"))
     assert kept == ["iter_0000004", "iter_0000005", "iter_0000006"]
