@@ -30,7 +30,8 @@ class Process:
 
 class Site(Lab):
     def __init__(self):
-        super().__init__(nodes=3)
+        # An srun that asks just after the controller's restart waits this long before it asks again.
+        super().__init__(nodes=3, slurm_conf="SlurmctldTimeout=60")
         self.disk = self.dir.with_suffix(".disk")
         self.environ["LAB_SHARE"] = ":".join(filter(None, [self.environ["LAB_SHARE"], str(self.disk)]))
 
