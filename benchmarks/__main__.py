@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 
-
 from support.cluster import Cluster
 from support.lab import Lab
 

@@ -19,7 +19,8 @@ GREPS = "; ".join(
 )
 STEP = (
     "[default{rank}]: [2026-01-05 10:{minute:02}:{second:02}] iteration {step:8}/ 9000000 | elapsed time per "
-    "iteration (ms): {time:.1f} | learning rate: 3.0E-04 | lm loss: {loss:.6E} | number of nan iterations: 0 |\n"
+    "iteration (ms): {time:.1f} | learning rate: 3.0E-04 | lm loss: {loss:.6E} | "
+    "number of nan iterations: 0 |\n"
 )
 
 

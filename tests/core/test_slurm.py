@@ -66,7 +66,7 @@ def test_per_job_can_call_srun(slurm):
 
 
 def test_inside_salloc_run_uses_the_allocation(slurm):
-    script = "muster run --on slurm --nodes 2 --per rank --procs-per-node 2 -- printenv SLURM_JOB_ID; echo $SLURM_JOB_ID"
+    script = "echo $SLURM_JOB_ID; muster run --nodes 2 --per rank --procs-per-node 2 -- printenv SLURM_JOB_ID"
     printed = slurm.run("salloc", "-N3", "--ntasks-per-node=2", "bash", "-ec", script).stdout.splitlines()
     assert len(printed) == 5
     assert len({line.split()[-1] for line in printed}) == 1

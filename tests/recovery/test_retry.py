@@ -91,7 +91,11 @@ def test_a_hang_names_the_rank_that_differs(local):
 
 def test_output_from_one_task_is_no_hang(ssh):
     pool(ssh, root=f"/scratch/{ssh.marker}")
-    job = "nodes: 2\nhang_timeout: 6s\nrun: for i in $(seq 45); do [ $NODE_RANK = 0 ] || echo $i; sleep 0.2; done\n"
+    job = """
+        nodes: 2
+        hang_timeout: 6s
+        run: for i in $(seq 45); do [ $NODE_RANK = 0 ] || echo $i; sleep 0.2; done
+    """
     assert run(ssh, job)["state"] == "succeeded"
 
 
@@ -111,7 +115,11 @@ SLOW_SAVER = """
 
 def test_a_worker_gets_its_grace_through_bash_and_torchrun(local):
     local.write("main.py", SLOW_SAVER)
-    job = "procs_per_node: 2\nstop: {signal: USR1, grace: 90s}\nrun: torchrun main.py 33 | tee copy; echo after\n"
+    job = """
+        procs_per_node: 2
+        stop: {signal: USR1, grace: 90s}
+        run: torchrun main.py 33 | tee copy; echo after
+    """
     name = submit(local, job)
     wait_until(lambda: logs(local, name).count("up") == 2, 120)
     assert local.json("cancel", name)[0]["cause"] == "cancelled"
@@ -123,7 +131,7 @@ def test_checkpoints_are_pruned_on_hosts_that_share_no_files(ssh):
     job = """
         nodes: 2
         checkpoints: {dir: ckpt, pattern: "iter_*", keep: 2}
-        run: for n in 8 9 10 11; do mkdir -p $MUSTER_OUTPUT/ckpt/iter_$n; echo w > $MUSTER_OUTPUT/ckpt/iter_$n/w; done
+        run: cd $MUSTER_OUTPUT; for n in 8 9 10 11; do mkdir -p ckpt/iter_$n; echo w > ckpt/iter_$n/w; done
     """
     record = run(ssh, job)
     for host in record["hosts"]:

@@ -34,13 +34,13 @@ def test_failures_pruning_and_a_rerun(cluster):
     assert cluster.muster("wait", name, check=False).returncode != 0
     points = {record["label"]: record for record in cluster.json("status", name)}
     assert {label: record["cause"] or record["state"] for label, record in points.items()} == {
-        **{"n-1_mbz-1": "succeeded", "n-1_mbz-2": "gpu_oom", "n-1_mbz-4": "skipped", "n-1_mbz-8": "skipped"},
-        **{
+        "n-1_mbz-1": "succeeded", "n-1_mbz-2": "gpu_oom", "n-1_mbz-4": "skipped", "n-1_mbz-8": "skipped",
+
             "n-2_mbz-1": "user_error",
             "n-2_mbz-2": "succeeded",
             "n-2_mbz-4": "gpu_oom",
-            "n-2_mbz-8": "skipped",
-        },
+            "n-2_mbz-8": "skipped"
+        ,
     }
     assert points["n-1_mbz-2"]["id"] in points["n-1_mbz-8"]["reason"]
     assert "3 failed (2 gpu_oom, 1 user_error)" in cluster.muster("status").stdout
@@ -141,7 +141,7 @@ def test_an_interrupted_submission_is_finished_by_rerun(slurm):
     slurm.write(
         "job.yaml", "nodes: ${{ n }}\nper: job\nsweep: {grid: {n: [1, 2, 3]}}\nrun: echo $NNODES >> ledger\n"
     )
-    stall = 'if [ $(wc -l < calls) = 2 ]; then /usr/bin/sbatch "$@" >/dev/null; touch taken; exec sleep 5; fi'
+    stall = '[ $(wc -l < calls) != 2 ] || { /usr/bin/sbatch "$@" >/dev/null; touch taken; exec sleep 5; }'
     client = slurm.spawn("submit", "job.yaml", "--on", "slurm", env=spy_on(slurm, "sbatch", before=stall))
     wait_until((slurm.path / "taken").exists)
     client.signal(signal.SIGKILL)
@@ -160,7 +160,10 @@ def test_the_example_training_over_nodes_and_batch_size(request, backend):
     job = f"""
         nodes: ${{{{ n }}}}
         per: rank
-        sweep: {{zip: {{n: [1, 1, 1, 2], batch: [4, 64, 128, 4]}}, max_running: 1, memory_grows_with: [batch]}}
+        sweep:
+          zip: {{n: [1, 1, 1, 2], batch: [4, 64, 128, 4]}}
+          max_running: 1
+          memory_grows_with: [batch]
         run: |
           if [ ${{{{ batch }}}} -gt 32 ]; then {OOM}; fi
           if [ $NNODES = 2 ]; then test -e fixed; fi

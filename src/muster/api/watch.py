@@ -88,7 +88,7 @@ class Watch:
             time.sleep(self.pause())
 
     def await_last_uploads(self) -> None:
-        """A sweep's uploads to the Hub follow its last run. Only who waits for the whole sweep waits for them."""
+        """A sweep's uploads to the Hub follow its last run, so only a wait for all of it covers them."""
         for runs in _by_submission(self.runs):
             submission = runs[0].submission
             uploads = (upload for run in runs for upload in run.record.uploads)

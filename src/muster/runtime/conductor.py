@@ -198,6 +198,8 @@ class Conductor:
                 progress.reason = None
             progress.state, progress.verdict, progress.ended = verdict.state, verdict, time.time()
             progress.finishing, progress.has_uploads = has_run and bool(plan.hooks or uploads), bool(uploads)
+            if progress.finishing:  # readers wait for the job that does it, which may be the standby
+                progress.job_id = self.venue.job_id
             if uploads:
                 _insist(lambda: files.write_json(self.folder.uploads, {"uploads": uploads}))
             if verdict.cause == "gpu_oom" and self.store.submission.memory_grows_with:

@@ -160,7 +160,7 @@ def _look_closer(standing: Standing, launches: _Launches) -> None:
         if inferred := records.load(Verdict, run.inferred(number)):
             record.reason = None
             return _conclude(record, inferred)
-        # The request is read first: a conductor that claims the run after that will find it, and start nothing.
+        # The request is read first: a conductor that claims the run later finds it, and starts nothing.
         request = store.stop_request(index, number)
         if request and not os.path.exists(run.claim(number, 0)):
             record.reason = request["reason"]

@@ -168,8 +168,11 @@ class Shepherd:
             self._forward(self.child.pid, message["signal"])
 
     def _forward(self, pid: int, signum: int) -> None:
-        if not (self.box and self.box.signal(signum)):
+        """A signal that is no stop, as from `scancel --signal`. A script's wrapper decides for itself."""
+        if self.job.task.start["builtin"]:
             os.kill(pid, signum)
+        elif not (self.box and self.box.signal(signum)):
+            processes.send(processes.workers(self._tree(), signum), signum)
 
     def _stop(self, reason: str, signum: int, grace: float) -> None:
         now = time.monotonic()
