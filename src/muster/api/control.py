@@ -78,6 +78,8 @@ def _remove(selection: Selection) -> Cleaned:
         keep += [plan.output] if plan.output != own else []
         keep += [f"{own}/{plan.checkpoints.dir}"] if plan.checkpoints else []
     kept = agent.clean(folder.path, keep)
+    if kept is None:
+        return Cleaned(submission.id, False, "another command has just taken it up")
     note = home.folder_of(submission)
     if os.path.exists(note.record) and not os.path.exists(note.plans):
         shutil.rmtree(note.path)

@@ -122,11 +122,27 @@ class Store:
 
     def request_stop(self, index: int, launch: int, state: str, reason: str) -> None:
         """Ask that a run be cancelled, or skipped if it has not started."""
-        request = {"state": state, "reason": reason}
-        files.write_json(self.make_run(index).stop_request(launch), request, exclusive=state == "skipped")
+        path = self.make_run(index).stop_request(launch)
+        try:
+            files.write_json(path, {"state": state, "reason": reason}, exclusive=state == "skipped")
+        except OSError:
+            if state == "skipped":
+                raise
+            open(path, "wb", opener=files.opener).close()  # a full disk has room for an empty file
 
     def stop_request(self, index: int, launch: int) -> dict[str, Any] | None:
-        return files.read_json(self.run(index).stop_request(launch))
+        """One that cannot be read cancels."""
+        path = self.run(index).stop_request(launch)
+        if not os.path.exists(path):
+            return None
+        return files.read_json(path) or {"state": "cancelled", "reason": "cancelled on request"}
+
+    def forestall(self, index: int, launch: int) -> bool:
+        """Take a run's first turn for nobody, so that it never starts. False if a conductor was first."""
+        return files.write_json(self.make_run(index).claim(launch, 0), {"conductor": None}, exclusive=True)
+
+    def is_forestalled(self, index: int, launch: int) -> bool:
+        return files.read_json(self.run(index).claim(launch, 0)) == {"conductor": None}
 
     def task_ends(self, index: int, attempt: int) -> list[TaskEnd]:
         """What the keepers recorded, in the order of their own clocks."""

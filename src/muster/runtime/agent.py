@@ -97,6 +97,8 @@ class Agent:
         store = self.store(folder)
         number = store.launch_count()
         launch = files.read_json(store.folder.launch(number)) or {}
+        if launch.get("removed"):
+            raise MusterError(f"{store.submission.id} is being removed by `muster clean`")
         return {"number": number, "after": launch.get("after", [])}
 
     def plans(self, folder: str, indices: list[int]) -> list[dict[str, Any]]:
@@ -151,10 +153,11 @@ class Agent:
         self.stores.pop(folder, None)
         shutil.rmtree(folder, ignore_errors=True)
 
-    def clean(self, folder: str, keep: list[str]) -> bool:
-        from muster.runtime.cleaning import remove_submission
+    def clean(self, folder: str, keep: list[str]) -> bool | None:
+        """Whether any of `keep` stays. None says that a `rerun` came first, and nothing was removed."""
+        from muster.runtime.cleaning import remove_submission, retire
 
-        return remove_submission(folder, keep)
+        return remove_submission(folder, keep) if retire(self.store(folder)) else None
 
     def witness(self, runs: list[str]) -> list[bool]:
         """For each run, whether this host's keepers saw its conductor vanish during the newest attempt."""

@@ -256,6 +256,8 @@ class Attempt:
         return [end for end in self.crew.ends if end.group != "preflight" and end not in forgiven]
 
     def _check_results(self) -> Verdict:
+        if full := next((loss for loss in self.crew.lost if loss["cause"] == "disk"), None):
+            return verdict_for("disk", f"{self.venue.hosts[full['node']]}: {full['why']}")
         results = self.plan.results
         if results.require or results.files:
             from muster.runtime.required import missing_results

@@ -6,7 +6,24 @@ import contextlib
 import os
 import shutil
 
+from muster.record import files
 from muster.record.layout import SubmissionFolder
+from muster.record.store import Store
+from muster.runtime.status import Reader
+
+
+def retire(store: Store) -> bool:
+    """Take the next launch's number, as `rerun` would have to, and keep it if no run is live."""
+    path = store.folder.launch(store.launch_count(1) + 1)
+    # A full disk keeps `rerun` out as well, and is a good reason to clean.
+    with contextlib.suppress(OSError):
+        if not files.write_json(path, {"removed": True}, exclusive=True):
+            return False
+    if all(standing.record.done for standing in Reader().read([(store, None)])):
+        return True
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    return False
 
 
 def remove_submission(folder: str, keep: list[str]) -> bool:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -33,6 +34,7 @@ from muster.runtime.venue import Venue
 
 MAX_BACKOFF = 600.0
 _FULL_DISK_PATIENCE = 600.0  # how long a verdict waits for room
+_FENCE = 5.0  # two of a keeper's beats, and the grace that it gives
 _ENDS_THE_ALLOCATION = ("time_limit", "preempted", "node_failure")
 
 
@@ -51,23 +53,20 @@ class Conductor:
     def __init__(self, store: Store, launch: Launch, index: int, turn: int, venue: Venue) -> None:
         self.store, self.launch, self.index, self.venue = store, launch, index, venue
         self.plan = store.plan(index)
-        self.folder = store.make_run(index)
+        self.folder = store.run(index)
         self.signals = wire.Signals(
             signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT
         )
         self.terminated = False
-        self.earlier = store.progress(index)
         self.progress = Progress(launch.number, turn, "queued", processes.identity())
 
     def conduct(self) -> int:
         """The exit status, which tells Slurm the truth too."""
-        earlier, progress = self.earlier, self.progress
-        claim = {"conductor": progress.conductor, "job_id": self.venue.job_id}
-        path = self.folder.claim(progress.launch, progress.turn)
-        if not files.write_json(path, claim, exclusive=True) or self._is_superseded():
+        if not _insist(self._claim) or self._is_superseded():
             print(f"muster: {self.plan.id} is already in other hands", flush=True)
             return 1
-        verdict = self._take_over(earlier) if earlier and earlier.launch == progress.launch else None
+        earlier = self.store.progress(self.index) or self._salvage()
+        verdict = self._take_over(earlier) if earlier and earlier.launch == self.launch.number else None
         self.progress.attempt = max(self.folder.attempts(), default=0)
         verdict = verdict or self._carry_on()
         if verdict:
@@ -75,10 +74,37 @@ class Conductor:
         self.venue.leave(self.progress)
         return exit_status(self.progress.verdict) if verdict else 1
 
+    def _claim(self) -> bool:
+        """Readers go by the first turn's claim, so a later turn makes that too if its conductor never did."""
+        launch, turn = self.launch.number, self.progress.turn
+        claim = {"conductor": self.progress.conductor, "job_id": self.venue.job_id}
+        self.store.make_run(self.index)
+        if turn and not os.path.exists(first := self.folder.claim(launch, 0)):
+            files.write_json(first, claim, exclusive=True)
+        if self.store.is_forestalled(self.index, launch):
+            return False
+        return files.write_json(self.folder.claim(launch, turn), claim, exclusive=True)
+
     def _is_superseded(self) -> bool:
         """Whether a `rerun` has taken the run, because this job seemed never to have reached the queue."""
-        later = range(self.launch.number + 1, self.store.launch_count(self.launch.number) + 1)
-        return any(self.index in self.store.launch(number).indices for number in later)
+        numbers = range(self.launch.number + 1, self.store.launch_count(self.launch.number) + 1)
+        later = (records.load(Launch, self.store.folder.launch(number)) for number in numbers)
+        return any(self.index in launch.indices for launch in later if launch)
+
+    def _salvage(self) -> Progress | None:
+        """In place of a damaged state.json, which must not pass for a run that has yet to start."""
+        attempts, own = self.folder.attempts(), self.progress
+        if not (own.turn and attempts):
+            return None
+        started = os.path.getmtime(self.folder.attempt(attempts[0]).path)
+        return dataclasses.replace(
+            own,
+            state="running",
+            attempt=attempts[-1],
+            retries=len(attempts) - 1,
+            hosts=self.venue.hosts,
+            started=started,
+        )
 
     def _take_over(self, earlier: Progress) -> Verdict | None:
         """Go on from the last turn's record. A verdict says that there is nothing more to try."""
@@ -90,10 +116,9 @@ class Conductor:
             return None
         from muster.runtime.inquest import infer
 
-        if token := earlier.token:
-            time.sleep(TICK)  # its keepers are stopping the tasks, and record how each ended
-            processes.kill_all(lambda: processes.marked(token))
         attempt = self.folder.attempt(earlier.attempt)
+        if earlier.token:
+            self.venue.clear(attempt, earlier.token, earlier.hosts)
         scheduled = self.venue.explain(attempt, earlier.job_id) if earlier.job_id else None
         if scheduled and scheduled.cause == "node_failure" and not scheduled.host:
             scheduled.host = earlier.hosts[0]  # any other host's death leaves the conductor time to record it
@@ -163,7 +188,9 @@ class Conductor:
             progress.excluded = list(dict.fromkeys([*progress.excluded, *at_fault]))
         if not should_retry(retry, progress.retries, verdict):
             return False
-        progress.not_before = now + backoff(retry, progress.retries, verdict)
+        # A host that is only cut off stops its own tasks, a moment after it has been given up.
+        fence = min(self.venue.lease / 2 + 1, _FENCE) if self.venue.lease and at_fault else 0
+        progress.not_before = now + max(backoff(retry, progress.retries, verdict), fence)
         progress.retries += 1
         progress.state, progress.reason = "queued", f"retry {progress.retries} after {verdict.cause}"
         return True
@@ -253,15 +280,14 @@ class Conductor:
         _insist(self._publish)
 
 
-def _insist(write: Callable[[], object]) -> None:
+def _insist(write: Callable[[], object]) -> object:
     """A disk that the job has filled often has room again once the job has stopped."""
     deadline = time.monotonic() + _FULL_DISK_PATIENCE
     while True:
         try:
-            write()
-            return
+            return write()
         except FileNotFoundError:
-            return  # the run's folder has been removed, and nobody is left to tell
+            return None  # the run's folder has been removed, and nobody is left to tell
         except OSError:
             if time.monotonic() > deadline:
                 raise

@@ -42,6 +42,8 @@ def start(store: Store, launch: Launch, plans: Mapping[int, Plan], environ: Mapp
     if not records.save(launch, path, exclusive=True):
         return False
     try:
+        if not os.path.exists(store.folder.record):  # `clean` removes it before the launches
+            raise MusterError(f"{store.submission.id} has been removed")
         if on_slurm:
             _feed(store, launch, requests, environ)
         else:

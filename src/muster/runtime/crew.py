@@ -167,7 +167,10 @@ class Crew:
         """Dismiss the keepers, once they have sent the last of the logs."""
         self.order("quit")
         self._last_news = time.monotonic()
-        patience = 2.0 if self.silent_hosts() or not self.assembled else _PATIENCE
+        # Within the lease a host may come back, with the rest of its logs and its output.
+        patience = max(_PATIENCE, self.venue.lease or 0)
+        if self.silent_hosts() or not self.assembled:
+            patience = 2.0
         while not all(link.done for link in self.links) and time.monotonic() - self._last_news < patience:
             self.listen()
         deadline = time.monotonic() + 2

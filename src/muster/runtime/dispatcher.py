@@ -114,6 +114,8 @@ class Dispatcher:
                 continue
             del self.running[pid]
             self.pool.give_back(place, ticket.need)
+            if self.store.is_forestalled(ticket.index, self.launch.number):
+                continue
             progress = self.store.progress(ticket.index)
             if not progress or progress.launch != self.launch.number:
                 progress = None

@@ -70,10 +70,9 @@ class Link:
 class ChildLink(Link):
     """A keeper on the conductor's own host."""
 
-    def __init__(self, node: int, log: str, python: str | None = None) -> None:
+    def __init__(self, node: int, log: str, token: str) -> None:
         super().__init__(node, log)
-        argv = programs.command("keep", node)
-        self.connect([python or argv[0], *argv[1:]])
+        self.connect(programs.command("keep", node, token, "child"))
 
 
 def tail(path: str, size: int = 65536) -> str:

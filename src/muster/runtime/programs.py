@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from muster.record.errors import MusterError
+
 PROGRAMS = {
     "agent": "muster.runtime.agent:main",
     "check": "muster.runtime.check.host:main",
@@ -29,5 +31,9 @@ def command(program: str, *args: object, home: str = HOME, python: str = sys.exe
 
 def run(program: str, args: list[str]) -> int:
     module, function = PROGRAMS[program].split(":")
-    status: int = getattr(__import__(module, fromlist=[function]), function)(args)
+    try:
+        status: int = getattr(__import__(module, fromlist=[function]), function)(args)
+    except (MusterError, OSError) as error:  # a damaged or removed record, or a full disk
+        print(f"muster: {error}", file=sys.stderr)
+        return 1
     return status

@@ -35,6 +35,7 @@ class Standing:
     progress: Progress | None  # of that launch
     launch: Launch | None = None  # read only for runs that may still be live
     submitted: Submitted | None = None
+    claimed: bool = False  # before anything was asked about processes or jobs
 
 
 class Reader:
@@ -90,9 +91,15 @@ class Reader:
         if record.state in FINAL_STATES:
             record.finishing, record.reason = False, "its conductor ended before its hooks and uploads did"
             return
+        # A slow sbatch or dispatcher may yet start it, and a run that is said to be over must stay so.
+        forestalled = False
+        if not (record.job_id or standing.progress or standing.claimed):
+            with contextlib.suppress(OSError, MusterError):
+                if not (forestalled := store.forestall(index, launch)):
+                    return
         verdict = self._infer(standing)
-        with contextlib.suppress(OSError):
-            if record.job_id or standing.progress:  # the scheduler will forget
+        with contextlib.suppress(OSError, MusterError):
+            if record.job_id or standing.progress or forestalled:  # the scheduler will forget
                 records.save(verdict, store.make_run(index).inferred(launch))
         record.reason = None
         _conclude(record, verdict)
@@ -162,7 +169,8 @@ def _look_closer(standing: Standing, launches: _Launches) -> None:
             return _conclude(record, inferred)
         # The request is read first: a conductor that claims the run later finds it, and starts nothing.
         request = store.stop_request(index, number)
-        if request and not os.path.exists(run.claim(number, 0)):
+        standing.claimed = os.path.exists(run.claim(number, 0))
+        if request and not standing.claimed:
             record.reason = request["reason"]
             return _conclude(record, _requested(request))
     standing.launch = launches.get(number)
@@ -216,7 +224,10 @@ class _Launches:
 def _process_lives(standing: Standing) -> bool:
     """For runs under a dispatcher, which also replaces a conductor that dies."""
     assert standing.launch
-    started = files.read_json(standing.store.folder.launch_file(standing.launch_number, "started.json"))
+    path = standing.store.folder.launch_file(standing.launch_number, "started.json")
+    started = files.read_json(path)
+    if not started and processes.is_alive(standing.launch.submitter) is False:
+        started = files.read_json(path)  # it may have handed over just now
     owners = [started["dispatcher"] if started else standing.launch.submitter]
     if standing.progress:
         owners.insert(0, standing.progress.conductor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from muster.record.layout import AttemptFolder
@@ -9,7 +10,10 @@ from muster.record.outcome import Verdict
 from muster.record.plan import Plan
 from muster.record.progress import Progress
 from muster.record.store import Store
+from muster.runtime.keeper import processes
 from muster.runtime.links import ChildLink, Link
+
+_CLEARING = 20.0  # a container engine may take its time
 
 
 class Venue:
@@ -30,11 +34,18 @@ class Venue:
 
     def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
         """One keeper on one host."""
-        return ChildLink(node, folder.launcher_log)
+        return ChildLink(node, folder.launcher_log, token)
 
     def container_step(self, plan: Plan, start: dict[str, Any]) -> list[str] | None:
         """The options of srun for a replica whose containers Pyxis is to start."""
         return None
+
+    def clear(self, folder: AttemptFolder, token: str, hosts: list[str]) -> None:
+        """Return once nothing is left of an attempt whose conductor died. Its keepers are stopping it."""
+        deadline = time.monotonic() + _CLEARING
+        while processes.keepers(token) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        processes.kill_all(lambda: processes.marked(token))
 
     def on_hosts(self, path: str) -> str:
         """The hosts' name for one of the conductor's own paths."""

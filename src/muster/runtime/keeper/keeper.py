@@ -1,7 +1,7 @@
 """The keeper: it carries out its conductor's orders on one host, and stops all when the conductor is gone.
 
-keep NODE                 a child of the conductor
-keep srun                 one task of an srun step
+keep NODE TOKEN child     a child of the conductor
+keep srun TOKEN           one task of an srun step
 keep NODE TOKEN new|old   an ssh session, which takes over the keeper with that token if there is one
 """
 
@@ -294,6 +294,7 @@ class Keeper:
             self._leave(ABANDONED)
 
     def _say_ended(self, end: Message) -> None:
+        self.uplink.relay_logs()  # its last lines go first: they say why, and the line may drop after this
         self.uplink.say(self._from_me("end", end=end))
 
     def _from_me(self, kind: str, **fields: object) -> Message:
@@ -341,7 +342,7 @@ def main(args: list[str]) -> int:
     if args[0] == "srun":
         Keeper(int(os.environ["SLURM_NODEID"]), int(os.environ["SLURM_LOCALID"]), None).run()
         return 0
-    node, token = int(args[0]), args[1] if args[1:] else None
+    node, token = int(args[0]), None if args[2] == "child" else args[1]
     if token and uplink.hand_over(f"{token}-{node}"):
         return 0
     if token and args[2] == "old":

@@ -95,6 +95,11 @@ def marked(token: str) -> list[Process]:
     ]
 
 
+def keepers(token: str) -> list[Process]:
+    """An attempt's keepers and shepherds, and what leads to those on other hosts."""
+    return [process for process in snapshot() if {"keep", token} <= set(process.argv())]
+
+
 def workers(processes: list[Process], signum: int) -> list[Process]:
     """The topmost processes that do the work, and the shells that trap the signal.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable
 
@@ -13,6 +14,7 @@ from muster.runtime.keeper import processes
 from muster.runtime.slurm import batches, commands, feeder
 
 _LONGEST_PAUSE = 30.0
+_LONGEST_SUBMISSION = 600.0  # by a process on another login node, which this one cannot see
 
 
 class Scheduler:
@@ -71,6 +73,7 @@ class Submitted:
 
     def __init__(self, store: Store, launch: Launch) -> None:
         self.store, self.launch = store, launch
+        self._submitting = self._is_submitting()  # first, so that what it has submitted is not missed
         self.batches = batches.load_all(store, launch.number)
         self.batch_of = {index: batch for batch in self.batches for index in batch.indices}
         self.job_ids = {index: job for batch in self.batches for index, job in batch.job_ids().items()}
@@ -90,7 +93,7 @@ class Submitted:
         if self._feeding is None:
             tending = files.read_json(feeder.tending_path(self.store, self.launch.number)) or {}
             own = f"{self.store.folder.launch_file(self.launch.number, '')}"
-            self._feeding = bool(processes.is_alive(self.launch.submitter) and not self._handed_off())
+            self._feeding = self._submitting
             for _ in range(0 if self._feeding else 2):
                 self._feeding = any(
                     not job.ended and (job.script.startswith(own) or job.id == tending.get("job_id"))
@@ -100,5 +103,8 @@ class Submitted:
                     scheduler.refresh()
         return self._feeding
 
-    def _handed_off(self) -> bool:
-        return files.read_json(self.store.folder.launch_file(self.launch.number, "started.json")) is not None
+    def _is_submitting(self) -> bool:
+        if os.path.exists(self.store.folder.launch_file(self.launch.number, "started.json")):
+            return False
+        alive = processes.is_alive(self.launch.submitter)
+        return time.time() - self.launch.created < _LONGEST_SUBMISSION if alive is None else alive

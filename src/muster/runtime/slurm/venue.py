@@ -35,12 +35,14 @@ _KEEPER_DIED = re.compile(r"srun: error: (?:(\S+): tasks? [\d,-]+: .*|Node failu
 class StepLink(Link):
     """All the keepers of one srun step."""
 
-    def __init__(self, request: options.Options, hosts: list[str], log: str, environ: dict[str, str]) -> None:
+    def __init__(
+        self, request: options.Options, hosts: list[str], log: str, token: str, environ: dict[str, str]
+    ) -> None:
         super().__init__(None, log)
         self.hosts = hosts
         self._seen = os.path.getsize(log) if os.path.exists(log) else 0
         self._next_look = 0.0
-        self.connect(["srun", *options.words(request), *programs.command("keep", "srun")], environ)
+        self.connect(["srun", *options.words(request), *programs.command("keep", "srun", token)], environ)
 
     def tend(self, elapsed: float) -> list[Message]:
         """Only srun knows that one keeper of many has died."""
@@ -128,10 +130,10 @@ class JobVenue(SlurmVenue):
 
     def links(self, plan: Plan, folder: AttemptFolder, token: str) -> list[Link]:
         if not options.needs_step(plan):
-            return [ChildLink(0, folder.launcher_log)]
+            return [ChildLink(0, folder.launcher_log, token)]
         request = options.for_srun(plan, len(self.hosts))
         environ = {**os.environ, **({"SLURM_OVERLAP": "1"} if request["overlap"] else {})}
-        return [StepLink(request, self.hosts, folder.launcher_log, environ)]
+        return [StepLink(request, self.hosts, folder.launcher_log, token, environ)]
 
     def stand_by(self, progress: Progress) -> None:
         if not progress.next_job_id:
@@ -217,18 +219,18 @@ class AllocationVenue(SlurmVenue):
         request = options.for_srun(plan, len(self.hosts))
         if plan.gpus_per_node:
             request.setdefault("gres", f"gpu:{plan.gpus_per_node}")
-        return [self._step(request, self.hosts, folder)]
+        return [self._step(request, self.hosts, folder, token)]
 
     def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
-        link = self._step({"nodes": "1", "ntasks": "1", "export": "ALL"}, self.hosts[:1], folder)
+        link = self._step({"nodes": "1", "ntasks": "1", "export": "ALL"}, self.hosts[:1], folder, token)
         link.node = 0
         return link
 
-    def _step(self, request: options.Options, hosts: list[str], folder: AttemptFolder) -> Link:
+    def _step(self, request: options.Options, hosts: list[str], folder: AttemptFolder, token: str) -> Link:
         # The user's shell may be a step of the allocation too.
         request = {**request, "jobid": self.allocation, "nodelist": ",".join(hosts), "overlap": True}
         return StepLink(
-            request, hosts, folder.launcher_log, {**without_stale(os.environ), "SLURM_OVERLAP": "1"}
+            request, hosts, folder.launcher_log, token, {**without_stale(os.environ), "SLURM_OVERLAP": "1"}
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import binascii
-import contextlib
+import errno
 import os
 import subprocess
 import sys
@@ -18,7 +18,7 @@ from muster.record.outcome import TaskEnd
 from muster.record.plan import Plan
 from muster.record.progress import Launch, Progress
 from muster.record.store import Store
-from muster.runtime import programs
+from muster.runtime import programs, wire
 from muster.runtime.links import ChildLink, Link
 from muster.runtime.ssh import session
 from muster.runtime.venue import Venue, conductors_output
@@ -30,15 +30,23 @@ if TYPE_CHECKING:
 class SshLink(Link):
     """It reconnects to the same keeper for as long as the lease lasts, and both sides then catch up."""
 
-    def __init__(self, venue: SshVenue, node: int, folder: AttemptFolder, token: str) -> None:
+    def __init__(
+        self, venue: SshVenue, node: int, folder: AttemptFolder, token: str, old_host: str | None = None
+    ) -> None:
+        """With `old_host`, it leads to a keeper that an earlier conductor left there, and dismisses it."""
         super().__init__(node, folder.launcher_log)
-        self.venue, self.folder, self.token, self.host = venue, folder, token, venue.hosts[node]
+        self.venue, self.folder, self.token, self.host = venue, folder, token, old_host or venue.hosts[node]
+        self.inherited = bool(old_host)
+        self.keeps_logs = True
         self.orders: list[Message] = []
         self.heard = 0
         self.offsets: dict[str, int] = {}
         self.silence = 0.0
         self.dialled = 0.0
         self._dial(shared=True)
+        if old_host:
+            self.orders.append({"do": "quit"})
+            self._catch_up()
 
     def send(self, order: Message) -> None:
         if order["do"] != "ping":
@@ -55,8 +63,13 @@ class SshLink(Link):
             if message.get("n", self.heard + 1) > self.heard:
                 self.heard = message.get("n", self.heard)
                 fresh.append(message)
-                with contextlib.suppress(OSError):  # the host still has its own copy
+                try:
                     self._keep(message)
+                except OSError as error:
+                    if message["is"] == "log" and self.keeps_logs:  # as when a host cannot write its own
+                        self.keeps_logs = False
+                        why = f"its log cannot be kept on {os.uname().nodename}: {error.strerror}"
+                        fresh.append({"is": "lost", "node": self.node, "why": why, "cause": "disk"})
         return fresh
 
     def tend(self, elapsed: float) -> list[Message]:
@@ -68,14 +81,17 @@ class SshLink(Link):
         if self.wire.ended and time.monotonic() - self.dialled > 0.5:
             self.close(time.monotonic())
             self._dial(shared=False)
-            self.wire.send({"do": "resume", "heard": self.heard, "offsets": self.offsets})
-            for order in self.orders:
-                self.wire.send(order)
+            self._catch_up()
         return []
+
+    def _catch_up(self) -> None:
+        self.wire.send({"do": "resume", "heard": self.heard, "offsets": self.offsets})
+        for order in self.orders:
+            self.wire.send(order)
 
     def _dial(self, shared: bool) -> None:
         self.dialled = time.monotonic()
-        mode = "old" if self.heard else "new"
+        mode = "old" if self.heard or self.inherited else "new"
         self.connect(self.venue.command(self.host, "keep", self.node, self.token, mode, shared=shared))
 
     def _keep(self, message: Message) -> None:
@@ -84,7 +100,8 @@ class SshLink(Link):
             # At its offset, so that a piece that comes twice does no harm.
             log = files.opener(self.folder.log(message["task"]), os.O_WRONLY | os.O_CREAT)
             try:
-                os.pwrite(log, data, message["offset"])
+                if os.pwrite(log, data, message["offset"]) < len(data):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             finally:
                 os.close(log)
             self.offsets[message["task"]] = message["offset"] + len(data)
@@ -114,8 +131,26 @@ class SshVenue(Venue):
 
     def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
         if self.hosts[node] == self.store.submission.head:
-            return ChildLink(node, folder.launcher_log)
+            return ChildLink(node, folder.launcher_log, token)
         return SshLink(self, node, folder, token)
+
+    def clear(self, folder: AttemptFolder, token: str, hosts: list[str]) -> None:
+        """A keeper that takes its conductor's death for a dropped connection would work on for a lease."""
+        head = self.store.submission.head
+        links = [SshLink(self, node, folder, token, host) for node, host in enumerate(hosts) if host != head]
+        while pending := [link for link in links if not link.done]:
+            before = time.monotonic()
+            ready = wire.wait((link.wire for link in pending), 0.1)
+            elapsed = time.monotonic() - before
+            for link in pending:
+                news = link.receive() if link.wire.inbound in ready else []
+                link.done = link.done or any(message.get("is") == "bye" for message in news)
+                if not link.done:
+                    link.tend(elapsed)
+        deadline = time.monotonic() + 2
+        for link in links:
+            link.close(deadline)
+        super().clear(folder, token, hosts)
 
     def on_hosts(self, path: str) -> str:
         assert self.cluster.root
