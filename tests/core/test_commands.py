@@ -130,3 +130,12 @@ def test_a_damaged_state_is_read_from_the_attempt(local):
     record = run(local, "run: exit 4\n")
     Path(record["dir"], "state.json").write_text('{"format": 1, "laun')
     assert until(local, record["id"], "failed", "lost")["exit_code"] == 4
+
+
+def test_closed_streams_are_no_obstacle(local):
+    local.run("bash", "-c", "muster submit --on local --name quiet -- true <&- >&- 2>&-")
+    assert ended(local, "quiet")["state"] == "succeeded"
+
+
+def test_a_command_without_dashes_gets_a_hint(local):
+    assert "must follow --" in local.muster("run", "--on", "local", "python", "train.py", check=False).stderr

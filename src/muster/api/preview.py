@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shlex
 import textwrap
 from collections.abc import Iterator
@@ -43,7 +44,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
         "hosts": hostlist.compress(cluster.hosts[: plan.nodes]),
         "workdir": plan.workdir,
         "output": plan.output,
-        "code": plan.code,
+        "code": plan.code and f"the snapshot {plan.code}",
         "pass_env": " ".join(plan.pass_env),
         "secrets": " ".join(plan.secrets),
         "after": " ".join(plan.after),
@@ -80,8 +81,21 @@ def _describe_group(plan: Plan, group: Group, on_slurm: bool) -> Iterator[str]:
     yield textwrap.indent(_command(plan, group).rstrip("\n"), "    ")
 
 
-def _settings(part: object) -> str:
-    return ", ".join(f"{name} {value}" for name, value in vars(part).items() if value)
+def _settings(part: Any) -> str:
+    """The fields that were set, in the job file's words."""
+    defaults = {field.name: field.default for field in dataclasses.fields(part)}
+    chosen = {name: value for name, value in vars(part).items() if value and value != defaults[name]}
+    return ", ".join(f"{name} {_shown(name, value)}".rstrip() for name, value in chosen.items())
+
+
+def _shown(name: str, value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{key}={shlex.quote(text)}" for key, text in value.items())
+    if isinstance(value, list):
+        return shlex.join(value)
+    if isinstance(value, int | float) and name in ("every", "timeout"):
+        return duration(value)
+    return "" if value is True else str(value)
 
 
 def _command(plan: Plan, group: Group) -> str:

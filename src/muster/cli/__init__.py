@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -50,9 +51,18 @@ def muster() -> None:
     """Run a job locally, on Slurm or on ssh hosts, and learn how it ended and why."""
 
 
+def _mend_streams() -> None:
+    """cron and daemons may start a command with a standard stream closed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+        elif mode == "w":
+            getattr(sys, name).reconfigure(errors="backslashreplace")
+
+
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    _mend_streams()
+    gc.set_threshold(500_000)  # thousands of records are made and kept, and scanning them again finds nothing
     try:
         muster(prog_name="muster")
     except MusterError as error:

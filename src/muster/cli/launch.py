@@ -27,7 +27,12 @@ class JobCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.meta[_WORDS] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
+        try:
+            return super().parse_args(ctx, args[:split])
+        except click.UsageError as error:
+            if split == len(args) and (isinstance(error, click.NoSuchOption) or "extra arg" in error.message):
+                error.message += " (a command, or a job's own arguments, must follow --)"
+            raise
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["[OPTIONS] JOB [-- ARGS...] | [OPTIONS] -- COMMAND..."]

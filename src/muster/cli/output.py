@@ -18,7 +18,8 @@ def print_json(rows: Iterable[object]) -> None:
 
 def printable(value: object) -> str:
     """Text from a log or a job file must not steer the terminal."""
-    return "" if value is None else _CONTROL.sub(" ", str(value))
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else _CONTROL.sub(" ", text)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -11,6 +11,8 @@ import click
 
 from muster.cli import options
 from muster.cli.output import print_json, table
+from muster.record.durations import duration
+from muster.record.hostlist import compress
 from muster.record.states import CAUSES, STATES
 
 if TYPE_CHECKING:
@@ -115,11 +117,8 @@ def _render(records: list[RunRecord], fold: bool) -> str:
 
 
 def _row(record: RunRecord) -> list[str | None]:
-    from muster.record.durations import duration
-    from muster.record.hostlist import compress
-
     elapsed = None if record.elapsed is None else duration(record.elapsed)
-    where = compress(dict.fromkeys(record.hosts)) or record.cluster
+    where = compress(dict.fromkeys(record.hosts)) if record.hosts[1:] else [*record.hosts, record.cluster][0]
     return [
         record.id,
         record.label,

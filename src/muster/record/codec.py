@@ -23,7 +23,9 @@ def encode(record: Any) -> dict[str, Any]:
 def decode(kind: type[T], plain: dict[str, Any]) -> T:
     """Fields that a record lacks take their defaults, so adding a field needs no new format."""
     known = kind.__dataclass_fields__  # type: ignore[attr-defined]
-    values = {name: value for name, value in plain.items() if name in known}
+    values = (
+        dict(plain) if plain.keys() <= known.keys() else {name: plain[name] for name in plain.keys() & known}
+    )
     for name, inner in _nested_fields(kind).items():  # type: ignore[arg-type]
         value = values.get(name)
         if isinstance(value, list):

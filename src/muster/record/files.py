@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Whatever the umask, only the owner may write Muster's files: one can stop a run, and another is its code.
 FILE_MODE, FOLDER_MODE = 0o644, 0o755
+_USUAL_SIZE = 1 << 14
 
 
 def make_folder(path: str) -> None:
@@ -54,10 +55,16 @@ def write_json(path: StrPath, record: dict[str, Any], *, exclusive: bool = False
 def read_json(path: StrPath) -> dict[str, Any] | None:
     """The record at `path`, or None when it is absent or damaged."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return parse_record(file.read(), path)
+        descriptor = os.open(path, os.O_RDONLY)  # `open` would double the system calls of a `status`
     except (FileNotFoundError, NotADirectoryError):
         return None
+    try:
+        data = os.read(descriptor, _USUAL_SIZE)
+        if len(data) >= _USUAL_SIZE or not data.endswith(b"}\n"):
+            data += b"".join(iter(lambda: os.read(descriptor, 1 << 20), b""))
+    finally:
+        os.close(descriptor)
+    return parse_record(data, path)
 
 
 def parse_record(data: bytes, path: StrPath) -> dict[str, Any] | None:
@@ -67,6 +74,8 @@ def parse_record(data: bytes, path: StrPath) -> dict[str, Any] | None:
         return None
     if not isinstance(record, dict):
         return None
-    if record.pop("format", FORMAT) > FORMAT:
+    if not isinstance(written_as := record.pop("format", FORMAT), int):
+        return None
+    if written_as > FORMAT:
         raise MusterError(f"{os.fspath(path)} was written by a newer Muster; upgrade to read it")
     return record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Iterable
@@ -149,7 +150,9 @@ def _from_records(store: Store, indices: Iterable[int] | None) -> Iterable[Stand
     launches = _Launches(store)
     for index in range(len(submission.points)) if indices is None else indices:
         record, progress = store.blank_record(index), store.progress(index)
-        number = launches.newest_with(index, progress.launch if progress else 1)
+        number = progress.launch if progress else 1
+        if not (progress and progress.state == "succeeded"):  # which is never launched again
+            number = launches.newest_with(index, number)
         if progress and progress.launch < number:
             record.attempts, progress = progress.attempt, None
         standing = Standing(store, index, record, number, progress)
@@ -196,10 +199,13 @@ class _Launches:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.count = store.launch_count(1)
         self._launches: dict[int, Launch | None] = {}
         self._members: dict[int, set[int]] = {}
         self._submitted: dict[int, Submitted] = {}
+
+    @functools.cached_property
+    def count(self) -> int:
+        return self.store.launch_count(1)
 
     def get(self, number: int) -> Launch | None:
         if number not in self._launches:

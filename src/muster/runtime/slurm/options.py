@@ -24,9 +24,7 @@ def keepers_per_host(plan: Plan) -> int:
 
 def needs_step(plan: Plan) -> bool:
     """`per: job` runs in the batch step, where it can call srun as any script would."""
-    return bool(
-        plan.services or not plan.run or plan.run.per != "job" or (plan.preflight and not plan.script)
-    )
+    return bool(plan.services or not plan.run or plan.run.per != "job" or plan.preflight)
 
 
 def for_sbatch(plan: Plan, submission_id: str) -> dict[str, str | bool]:
