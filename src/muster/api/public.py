@@ -89,21 +89,21 @@ def diagnose(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """Why each log file or run failed."""
     from muster.api.diagnose import diagnose
 
-    return [vars(found) for found in diagnose(list(map(os.fspath, sources)))]
+    return [vars(found) for found in diagnose([os.fspath(source) for source in sources])]
 
 
 def metrics(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """A row for each training step of these files or runs."""
     from muster.api.metrics import records, steps
 
-    return records(steps(list(map(os.fspath, sources))))
+    return records(steps([os.fspath(source) for source in sources]))
 
 
 def report(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """A row for each result of these runs or folders."""
     from muster.api.reports import build
 
-    return build(list(map(os.fspath, sources))).records()
+    return build([os.fspath(source) for source in sources]).records()
 
 
 def _handles(selections: list[Selection]) -> list[Run]:

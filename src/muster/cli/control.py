@@ -9,7 +9,6 @@ import click
 
 from muster.cli import options, verdicts
 from muster.cli.output import print_json
-from muster.record.states import CAUSES
 
 
 @click.command()
@@ -46,14 +45,7 @@ def cancel(names: Sequence[str], as_json: bool) -> None:
 
 @click.command()
 @options.runs
-@click.option(
-    "--cause",
-    "causes",
-    type=options.OneOf(CAUSES),
-    multiple=True,
-    callback=options.flatten,
-    help="Only runs with this cause.",
-)
+@options.causes
 @options.as_json
 def rerun(names: Sequence[str], causes: list[str], as_json: bool) -> None:
     """Submit again what did not succeed and is not live.

@@ -31,7 +31,7 @@ class JobCommand(click.Command):
             return super().parse_args(ctx, args[:split])
         except click.UsageError as error:
             if split == len(args) and (isinstance(error, click.NoSuchOption) or "extra arg" in error.message):
-                error.message += " (a command, or a job's own arguments, must follow --)"
+                ctx.fail(f"{error.format_message()} (a command, or a job's own arguments, must follow --)")
             raise
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import click
+
+from muster.record.states import CAUSES, STATES
 
 
 def complete_run(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
@@ -38,5 +42,16 @@ class OneOf(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         return click.Choice(self.choices).shell_complete(ctx, param, incomplete)
 
 
-def flatten(ctx: click.Context, param: click.Parameter, values: tuple[list[str], ...]) -> list[str]:
+def _flatten(ctx: click.Context, param: click.Parameter, values: tuple[list[str], ...]) -> list[str]:
     return [word for value in values for word in value]
+
+
+def _only(name: str, choices: tuple[str, ...]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    help_text = f"Only runs with this {name}."
+    return click.option(
+        f"--{name}", f"{name}s", type=OneOf(choices), multiple=True, callback=_flatten, help=help_text
+    )
+
+
+states = _only("state", STATES)
+causes = _only("cause", CAUSES)

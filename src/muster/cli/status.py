@@ -13,7 +13,6 @@ from muster.cli import options
 from muster.cli.output import print_json, table
 from muster.record.durations import duration
 from muster.record.hostlist import compress
-from muster.record.states import CAUSES, STATES
 
 if TYPE_CHECKING:
     from muster.record.outcome import RunRecord
@@ -24,22 +23,8 @@ _BAR = 30
 @click.command()
 @options.any_runs
 @click.option("--watch", is_flag=True, help="Keep showing it until the runs have ended.")
-@click.option(
-    "--state",
-    "states",
-    type=options.OneOf(STATES),
-    multiple=True,
-    callback=options.flatten,
-    help="Only runs in this state.",
-)
-@click.option(
-    "--cause",
-    "causes",
-    type=options.OneOf(CAUSES),
-    multiple=True,
-    callback=options.flatten,
-    help="Only runs with this cause.",
-)
+@options.states
+@options.causes
 @click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only runs with this tag.")
 @options.as_json
 def status(

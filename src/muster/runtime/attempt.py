@@ -15,7 +15,7 @@ from muster.record.plan import MAIN, Group
 from muster.record.states import HOST_FAULTS
 from muster.runtime.crew import TICK, Crew
 from muster.runtime.halt import Halt, verdict_for
-from muster.runtime.keeper.keeper import render_files
+from muster.runtime.keeper.provisions import render_files
 from muster.runtime.keeper.shepherd import SCHEDULER, SHORT_GRACE
 from muster.runtime.roster import Roster, ports_needed
 from muster.runtime.services import Services

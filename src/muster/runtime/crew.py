@@ -196,6 +196,8 @@ class Crew:
         kind, now = message.get("is"), time.monotonic()
         if kind != "beat":
             self._last_news = now
+        if kind == "log" and link.node is not None:  # a keeper that is busy relaying sends no beats
+            self.last_output = self.heard[link.node] = now
         if kind == "lost":
             self.lost.append(message)
             self.live = {name: t for name, t in self.live.items() if message["node"] not in (None, t.node)}

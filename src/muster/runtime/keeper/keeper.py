@@ -12,29 +12,19 @@ import os
 import signal
 import time
 
-from muster.record import files
-from muster.record.layout import AttemptFolder
 from muster.runtime import wire
-from muster.runtime.keeper import network, processes, uplink
+from muster.runtime.keeper import processes, uplink
 from muster.runtime.keeper.assignment import Assignment, signal_number
+from muster.runtime.keeper.children import Child
+from muster.runtime.keeper.provisions import Provisions
 from muster.runtime.keeper.shepherd import SCHEDULER, SHORT_GRACE, Shepherd
-from muster.runtime.keeper.tasks import tasks_of
+from muster.runtime.keeper.tasks import Task, tasks_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from muster.runtime.wire import Message
 
 ABANDONED = "abandoned"  # as a reason to stop: the conductor is gone
-
-
-class Child:
-    def __init__(self, line: wire.Wire, task: Assignment | None = None, errand: str | None = None) -> None:
-        self.line, self.task, self.errand = line, task, errand
-        self.reported = False
-        self.tasks = [task] if task else []  # several for a Pyxis step
-        self.ended: set[str] = set()
 
 
 class Keeper:
@@ -47,9 +37,7 @@ class Keeper:
         self.signals = wire.Signals(signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, *self.forwarded)
         self.children: dict[int, Child] = {}
         self.hello: Message = {"lease": 60.0 if token else None, "beat": 5.0}
-        self.gpus: list[str] | None = None
-        self.shares_records = self.shares_output = True
-        self.port_claims: list[object] = []
+        self.provisions: Provisions | None = None
         self.logs: set[str] = set()
         self.guests: dict[str, str] = {}  # by stem, the tokens of Pyxis steps with tasks on this node
         self.silence = self.next_beat = 0.0
@@ -76,7 +64,9 @@ class Keeper:
             self.silence += min(time.monotonic() - before, pause + 1)
             if self.hello["lease"] and self.silence > self.hello["lease"]:
                 self._abandon()
-        self.uplink.say(self._from_me("bye", wrote_output=self._wrote_output()))
+        self.uplink.say(
+            self._from_me("bye", wrote_output=self.provisions and self.provisions.has_own_output())
+        )
         self.uplink.close()
 
     def _listen(self, timeout: float) -> None:
@@ -113,7 +103,7 @@ class Keeper:
         elif kind == "start":
             for task in tasks_of(order, self.node):
                 if self.hello["slots"] == 1 or task.local_rank == self.slot:
-                    self._start(Assignment(task, self.hello, self.hello["hosts"][self.node], self.gpus))
+                    self._start(self._assign(task))
         elif kind == "stop":
             self.next_beat = 0.0  # which tells a task that will not die from a host that is gone
             self._stop(order["reason"], signal_number(order["signal"]), order["grace"], order.get("stem"))
@@ -127,28 +117,12 @@ class Keeper:
             self._leave("quit")
 
     def _prepare(self, hello: Message) -> None:
-        self.hello = hello
-        host = hello["hosts"][self.node]
-        folder = AttemptFolder(hello["attempt"])
-        self.gpus = hello["gpus"][self.node] if hello["gpus"] else _granted_gpus()
-        ready = self._from_me("ready", ports=[], address=None)
-        try:
-            self.shares_records = os.path.exists(f"{folder.path}/{hello['beacon']}")
-            self.shares_output = os.path.exists(f"{hello['output']}/{hello['beacon']}")
-            if not self.shares_records:
-                files.make_folder(folder.logs)
-                files.make_folder(folder.ends)
-            if not self.shares_output and not self.slot:
-                render_files(hello["output"], hello["files"])
-            for _ in range(0 if self.slot else hello["ports"].get(str(self.node), 0)):
-                port, claim = network.reserve_port()
-                ready["ports"].append(port)
-                self.port_claims.append(claim)
-            if ready["ports"]:
-                ready["address"] = network.address(hello["address"] or host, hello["interface"])
-        except OSError as error:
-            ready["error"] = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        self.uplink.say({**ready, "shares_output": self.shares_output})
+        self.hello, self.provisions = hello, Provisions(hello, self.node)
+        self.uplink.say(self._from_me("ready", **self.provisions.make(for_the_host=not self.slot)))
+
+    def _assign(self, task: Task) -> Assignment:
+        assert self.provisions
+        return Assignment(task, self.hello, self.hello["hosts"][task.node], self.provisions.gpus)
 
     def _start(self, task: Assignment) -> None:
         if self.refusing:
@@ -156,17 +130,16 @@ class Keeper:
             self.uplink.say(self._from_me("gone", task=task.name))
             return
         self.logs.add(task.log)
-        if not self.shares_records:
+        if self.provisions and not self.provisions.shares_records:
             self.uplink.relayed[task.name] = task.log
-        self._fork(lambda line: Shepherd(task, line).run(), task.inherited, task=task)
+        self._adopt(Child(lambda line: Shepherd(task, line).run(), [task]))
 
     def _start_step(self, start: Message) -> None:
         from muster.runtime.keeper.step import StepShepherd
 
         if self.slot or not tasks_of(start, self.node):
             return
-        hosts = self.hello["hosts"]
-        jobs = [Assignment(task, self.hello, hosts[task.node], self.gpus) for task in tasks_of(start)]
+        jobs = list(map(self._assign, tasks_of(start)))
         self.guests[start["stem"]] = jobs[0].token
         if jobs[0].task.node != self.node:
             return
@@ -175,8 +148,7 @@ class Keeper:
                 self._start(job)
             return
         self.logs.update(job.log for job in jobs)
-        self._fork(lambda line: StepShepherd(jobs, line).run(), [], task=jobs[0])
-        list(self.children.values())[-1].tasks = jobs
+        self._adopt(Child(lambda line: StepShepherd(jobs, line).run(), jobs))
 
     def _start_errand(self, order: Message) -> None:
         running = {pid: child.task for pid, child in self.children.items() if child.task}
@@ -192,32 +164,10 @@ class Keeper:
             line.send({"is": "result", "result": result})
             line.drain()
 
-        self._fork(work, [], errand=order["id"])
+        self._adopt(Child(work, errand=order["id"]))
 
-    def _fork(
-        self,
-        work: Callable[[wire.Wire], None],
-        keep: list[int],
-        task: Assignment | None = None,
-        errand: str | None = None,
-    ) -> None:
-        (order_out, order_in), (news_out, news_in) = os.pipe(), os.pipe()
-        if pid := os.fork():
-            os.close(order_out)
-            os.close(news_in)
-            self.children[pid] = Child(wire.Wire(news_out, order_in), task, errand)
-            return
-        try:
-            signal.set_wakeup_fd(-1)
-            os.setpgid(0, 0)  # so that a signal to the keeper's group leaves this one to clean up
-            _close_all_but([order_out, news_in, *keep])
-            work(wire.Wire(order_out, news_in))
-        except BaseException:
-            import traceback
-
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
+    def _adopt(self, child: Child) -> None:
+        self.children[child.pid] = child
 
     def _hear(self, child: Child) -> None:
         for message in child.line.receive():
@@ -306,36 +256,6 @@ class Keeper:
             with contextlib.suppress(OSError):
                 total += os.path.getsize(log)
         return total
-
-    def _wrote_output(self) -> bool:
-        if self.shares_output:
-            return False
-        output = self.hello["output"]
-        found = (os.path.join(folder, name) for folder, _, names in os.walk(output) for name in names)
-        return any(os.path.relpath(path, output) not in self.hello["files"] for path in found)
-
-
-def render_files(output: str, rendered: dict[str, str]) -> None:
-    os.makedirs(output, exist_ok=True)
-    for name, text in rendered.items():
-        path = os.path.join(output, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        files.write_bytes(path, text.encode(errors="surrogateescape"))
-
-
-def _granted_gpus() -> list[str] | None:
-    """The GPUs that Slurm gave this step."""
-    if "SLURM_STEP_ID" not in os.environ or not os.environ.get("SLURM_STEP_GPUS"):
-        return None
-    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        return visible.split(",")
-    return [str(position) for position, _ in enumerate(os.environ["SLURM_STEP_GPUS"].split(","))]
-
-
-def _close_all_but(keep: list[int]) -> None:
-    bounds = [2, *sorted(keep), 1 << 16]
-    for low, high in zip(bounds, bounds[1:]):
-        os.closerange(low + 1, high)
 
 
 def main(args: list[str]) -> int:
