@@ -71,7 +71,9 @@ def test_nobody_trains_on_a_login_node_by_accident(tmp_path):
     Path("sbatch").touch(0o755)
     with pytest.raises(MusterError, match="--on slurm, or --on local"):
         cluster(None, PATH=str(tmp_path))
-    assert cluster(None, PATH=str(tmp_path), SLURM_JOB_ID="7").backend == "local"
+    in_salloc = {"PATH": str(tmp_path), "SLURM_JOB_ID": "7"}
+    assert cluster(None, **in_salloc).backend == "slurm"
+    assert cluster(None, **in_salloc, SLURMD_NODENAME="node1").backend == "local"
 
 
 def test_the_site_fills_in_what_the_job_leaves_out(clusters):

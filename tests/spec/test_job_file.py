@@ -140,6 +140,8 @@ def test_sizes(text, size):
         ("setup: |\n  a\n  b ${{ nope }}", "job.yaml:4: setup: in `nope`: unknown name"),
         ("name: ${{ 1", "job.yaml:2: name: ${{ is not closed"),
         ("name: 'open\ntags: []", "job.yaml:2: not valid YAML"),
+        ("setup: echo ${{ {1: 2}[1] }}", "job.yaml:2: YAML misreads the ': ' in this expression"),
+        ("sweep: {derive: {a: 'x-${{ 1 }}'}}", "sweep.derive.a: this is one expression already"),
         ("setup: echo a: b", "put text that holds ': ' in quotes"),
         ('name: "a\\nb"', "holds a line break"),
         ("env: {A-B: 1}", "expected a variable's name"),
@@ -288,3 +290,10 @@ def test_the_schema_tells_good_jobs_from_bad():
     good = [FULL, spec.STARTER, "run: [a, 1]\nnodes: ${{ n }}\nretry: 3\nx-a: 1", "services: {a: {run: b}}"]
     bad = ["nodes: 1", "run: a\nnodse: 1", "run: a\nnodes: two", "run: a\nper: gpu", "services: {a: {}}"]
     assert [is_valid(YAML(typ="safe").load(text)) for text in good + bad] == [True] * 4 + [False] * 5
+
+
+@pytest.mark.parametrize(("name", "text"), [("train.py", "print(1)"), ("train", "#!/usr/bin/python\npass")])
+def test_a_program_in_place_of_a_job_file(name, text):
+    Path(name).write_text(text)
+    with pytest.raises(MusterError, match="is a program, not a job file; put -- before"):
+        spec.load(name)

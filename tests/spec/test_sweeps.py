@@ -136,3 +136,9 @@ def test_too_many_points_are_refused_before_they_are_expanded():
 def test_points_that_set_nothing_are_still_distinct_runs():
     plans = compile_job("run: x\nsweep: {points: [{}, {}]}").plans
     assert [(plan.id, plan.label) for plan in plans] == [("job-1.0", "default"), ("job-1.1", "default~2")]
+
+
+def test_derive_and_where_may_be_written_with_braces():
+    sweep = {"grid": {"a": [1, 2, 3]}, "derive": {"b": "${{ a * 2 }}"}, "where": "${{ b > 2 }}"}
+    plans = compile_job({"run": "train", "sweep": sweep}).plans
+    assert [plan.params for plan in plans] == [{"a": 2, "b": 4}, {"a": 3, "b": 6}]

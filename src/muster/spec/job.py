@@ -54,8 +54,9 @@ def load(path: str | os.PathLike[str]) -> Job:
             problem = "the file is empty" if document.value == "" else "this is not a job file"
             raise document.place().error(f"{problem}; a job needs at least `run: COMMAND`")
     except MusterError:
-        if text.startswith("#!"):
-            raise MusterError(f"{shown} is a program, not a job file; put -- before it to run it") from None
+        if text.startswith("#!") or file.suffix in _PROGRAM_SUFFIXES:
+            advice = "put -- before the command that runs it"
+            raise MusterError(f"{shown} is a program, not a job file; {advice}") from None
         raise
     return Job(file, document._replace(line=None), str(file.parent), file.stem)
 

@@ -23,16 +23,18 @@ RUNTIMES = ("auto", "docker", "podman", "apptainer", "singularity", "enroot", "p
 class Formula(Kind):
     """An expression that needs no `${{ }}` around it, as in `derive` and `where`."""
 
+    keeps_expressions = True
+
     def bind(self, node: Node, key: str) -> Any:
         return self._checked(node, key)
 
     def _read(self, node: Node, key: str) -> Expression:
         text = scalars.text(node.value).strip()
-        if not text.startswith(OPENING):
+        if OPENING not in text:
             return Expression(text, node.place(key))
         template = Template(text, node.place(key))
         if not template.whole:
-            raise Invalid("this is one expression already; leave out ${{ and }}")
+            raise Invalid("this is one expression already; leave out ${{ and }}, and write text as f'a-{x}'")
         return template.expressions[0]
 
     def _shapes(self) -> list[Schema]:

@@ -44,9 +44,9 @@ def parts_of(bound: Any, names: Names) -> Mapping[str, Any]:
 class Kind:
     about = ""
     blanks: tuple[str | None, ...] = (None, "", "~", "Null", "NULL")  # what stands for "not given"
+    keeps_expressions = False  # binds to the expression itself, not to its value
 
     def described(self, about: str) -> Kind:
-
         twin = copy.copy(self)
         twin.about = about
         return twin
@@ -300,7 +300,7 @@ def _bind_optional(kind: Kind, node: Node, key: str, blanks: Sequence[str | None
     if node.value in blanks:
         return None
     template = template_in(node, key)
-    if template is None or not template.whole:
+    if template is None or not template.whole or kind.keeps_expressions:
         return kind.bind(node, key)
     place = node.place(key)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
 import operator
 import re
+import string
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -77,8 +79,6 @@ def attribute(owner: Any, name: str) -> Any:
 
 def call_method(owner: Any, name: str, args: list[Any]) -> Any:
     methods = _METHODS.get(type(owner), _TEXT_METHODS)
-    if name == "format":
-        raise Invalid("format() is not available; use an f-string, as in f'{x:04d}'")
     if name not in methods:
         raise Invalid(unknown("method", name, methods))
     return methods[name](as_text(owner) if methods is _TEXT_METHODS else owner, *args)
@@ -171,6 +171,19 @@ def _replace(text: str, old: Any, new: Any, count: int = -1) -> str:
     return text.replace(as_text(old), as_text(new), count)
 
 
+def _format(text: str, *args: Any) -> str:
+    """Without `{0.attribute}` and `{0[key]}`, which would reach into Python's objects."""
+    result, positions = "", itertools.count()
+    for literal, field, spec, conversion in string.Formatter().parse(text):
+        if conversion or (field and not field.isdigit()):
+            raise Invalid("format() fills only {} and {0}; use an f-string, as in f'{x:04d}'")
+        result += literal
+        if field is not None:
+            result += formatted(args[int(field) if field else next(positions)], spec or "")
+        check_length(len(result))
+    return result
+
+
 def _padding(name: str) -> Callable[..., Any]:
     def pad(text: str, width: int, *fill: str) -> Any:
         check_length(width)
@@ -188,6 +201,7 @@ def _searching(name: str) -> Callable[..., Any]:
 
 
 _TEXT_METHODS: dict[str, Callable[..., Any]] = {
+    "format": _format,
     "join": _join,
     "replace": _replace,
     **{name: _padding(name) for name in ("center", "ljust", "rjust", "zfill")},

@@ -41,7 +41,7 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 def unknown(what: str, word: str, known: Iterable[str]) -> str:
     """`unknown key 'nodse'; did you mean 'nodes'?`, or the choices when none is near."""
-    choices = list(known)
+    choices = list(dict.fromkeys(known))
     problem = f"unknown {what} {brief(word)!r}"
     if guess := nearest(word, choices):
         return f"{problem}; did you mean {guess!r}?"

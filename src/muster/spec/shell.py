@@ -16,7 +16,7 @@ from muster.spec.values import as_text, describe
 BASH = ("bash", "-e", "-o", "pipefail", "-c")
 
 # `bash -e` overlooks a failure on the left of &&, and `setup` may have turned it off.
-_AFTER_SETUP = "\n\n(exit $?) || exit\n"
+_AFTER_SETUP = "\n\n(exit $?) || exit  # stop here if setup failed\n"
 _INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _MEANINGFUL_WHEN_BARE = re.compile(
     r",|\.\.|^[A-Za-z_]\w*\+?=|^%"

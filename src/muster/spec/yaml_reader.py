@@ -19,6 +19,7 @@ from muster.spec.values import from_word
 _MAX_CHARACTERS = 16 << 20  # with every alias written out
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _UNQUOTED_EXPRESSION = re.compile(r"""[\[{,](?:[^"'\[{,]*)\$\{\{|^\s*[^"'\[{,]*\$\{\{.*\}\}\s*[,\]}]""")
+_COLON_IN_EXPRESSION = re.compile(r"\$\{\{(?:(?!\}\}).)*: ")
 
 
 def parse(text: str, source: str, *, numbered: bool) -> Node:
@@ -53,6 +54,8 @@ def _explain(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     number = min(mark.line, len(lines) - 1)
     line = lines[number][:2000]
     problem = f"not valid YAML: {error.problem}"
+    if "mapping values" in problem and _COLON_IN_EXPRESSION.search(line):
+        return number, "YAML misreads the ': ' in this expression; put the whole value in quotes"
     if "${{" in line and ("flow" in str(error.context) or _UNQUOTED_EXPRESSION.search(line)):
         return number, 'inside {} or [] an expression needs quotes, as in ["${{ x }}"]'
     if line.startswith("```"):
