@@ -53,10 +53,13 @@ def test_gpus_with_similar_names_are_told_apart():
         "NVIDIA H100 80GB HBM3",
         "NVIDIA H100 PCIe",
         "NVIDIA GB200",
+        "NVIDIA H20",
+        "NVIDIA H200 NVL",
+        "NVIDIA L40",
         "NVIDIA RTX A4000",
         "A100 MIG 1g.5gb",
     ]
-    assert list(map(peak_tflops, names)) == [989.5, 756.5, 2500, None, None]
+    assert list(map(peak_tflops, names)) == [989.5, 756.5, 2500, 148, 835.5, 181, None, None]
 
 
 @pytest.mark.parametrize(
@@ -159,3 +162,9 @@ def test_a_plain_folder(local):
         ("sizes.csv", 2),
         ("train.log", 2),
     ]
+
+
+def test_figures_in_quotes_are_numbers(make_run):
+    files = {"r.json": {"seed": "007", "accuracy": "0.5", "loss": "n/a"}}
+    [row] = records(make_run(files=files, results=Results(files=["r.json"])))
+    assert (row["seed"], row["accuracy"], row["loss"]) == ("007", 0.5, None)

@@ -16,7 +16,7 @@ from muster.results.rows import Row
 from muster.results.sources import open_text
 from muster.results.steps import History, read_logs, read_records
 from muster.results.summary import add_mfu, curves, medians, summarize
-from muster.results.tables import read_table
+from muster.results.tables import cell_value, read_table
 from muster.results.traces import PHASE_COLUMNS, read_trace
 from muster.results.values import Fields, as_text, flatten, number
 
@@ -92,7 +92,7 @@ def result_rows(base: Row, records: Sequence[Fields]) -> list[Row]:
 
 
 def _result_row(base: Row, record: Fields) -> Row:
-    record = serving.standard_names(record)
+    record = _with_numbers(serving.standard_names(record))
     row = replace(base, params=dict(base.params))
     if record.get("state") in STATES and "id" in record:  # a saved report
         if base.state == "unknown":
@@ -119,6 +119,16 @@ def _result_row(base: Row, record: Fields) -> Row:
     elif base.id == base.file and row.state == "unknown" and row.figure("completed"):
         row.state = "succeeded"
     return row
+
+
+def _with_numbers(record: Fields) -> Fields:
+    """Shell scripts write JSON with its figures in quotes. Other text, such as a seed's `007`, stays text."""
+    return {
+        name: cell_value(value, ".")
+        if isinstance(value, str) and (direction(name) != NEITHER or name in (*serving.LOAD, "completed"))
+        else value
+        for name, value in record.items()
+    }
 
 
 def _identifying_columns(rows: Sequence[Row], records: Sequence[Fields]) -> list[str]:
