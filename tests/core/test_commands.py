@@ -139,3 +139,15 @@ def test_closed_streams_are_no_obstacle(local):
 
 def test_a_command_without_dashes_gets_a_hint(local):
     assert "must follow --" in local.muster("run", "--on", "local", "python", "train.py", check=False).stderr
+
+
+def test_an_output_that_cannot_be_written_is_refused(local):
+    local.write("taken", "")
+    result = local.muster("run", "--on", "local", "--set", "output=taken/out", "--", "true", check=False)
+    assert (result.returncode, "taken is not a folder" in result.stderr) == (2, True)
+
+
+def test_a_result_that_served_nothing_fails_even_as_text(local):
+    local.write("result.json", '{"completed": "0", "output_throughput": "0"}')
+    job = "results: {require: [result.json]}\nrun: cp result.json $MUSTER_OUTPUT\n"
+    assert run(local, job)["cause"] == "missing_results"

@@ -124,3 +124,9 @@ def test_a_powered_off_node_fails_the_run(slurm):
 def test_a_root_that_slurm_cannot_write_below_is_refused(slurm):
     result = slurm.muster("run", "--on", "slurm", "--", "true", env={"MUSTER_HOME": "a\\b"}, check=False)
     assert (result.returncode, "backslash" in result.stderr) == (2, True)
+
+
+def test_diagnosing_musters_own_job_reads_its_tasks_logs(slurm):
+    record = run(slurm, "nodes: 2\nper: rank\nrun: exit $((RANK * 9))\n")
+    [found] = slurm.json("diagnose", "--job", record["job_id"])
+    assert (found["rank"], found["host"]) == (1, record["hosts"][1])

@@ -50,7 +50,7 @@ def diagnose(sources: Sequence[str], jobs: Sequence[str] = (), on: str | None = 
             found.append(_of_log(source, _read_file(reader, source)))
         else:
             found.extend(_of_runs(source))
-    return [*found, *(_of_job(reader, job_id, on) for job_id in jobs)]
+    return [*found, *(each for job_id in jobs for each in _of_any_job(reader, job_id, on))]
 
 
 def _read(reader: LogReader, name: str, stream: IO[bytes], died: bool = False) -> Finding | None:
@@ -82,7 +82,7 @@ def _of_runs(name: str) -> list[Diagnosis]:
     from muster.api.runs import fetch
 
     try:
-        runs = fetch([name])
+        runs = fetch([name], output=False)
     except MusterError as error:
         raise type(error)(f"{name}: {problem}, and {error}") from None
     return [_of_run(run.record, RunFolder(str(run.dir))) for run in runs]
@@ -101,6 +101,14 @@ def _of_run(run: RunRecord, folder: RunFolder) -> Diagnosis:
             if line:
                 break
     return found
+
+
+def _of_any_job(reader: LogReader, job_id: str, on: str | None) -> list[Diagnosis]:
+    """Slurm's own log of a job that Muster ran holds none of the tasks' output."""
+    from muster.api.runs import of_slurm_job
+
+    own = of_slurm_job(job_id, on)
+    return [each for name in own for each in _of_runs(name)] or [_of_job(reader, job_id, on)]
 
 
 def _of_job(reader: LogReader, job_id: str, on: str | None) -> Diagnosis:

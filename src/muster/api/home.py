@@ -71,7 +71,7 @@ def candidates(name: str) -> list[Selection]:
         return [exact]
     every = submissions()
     named = (Selection(submission, _named(submission, name)) for submission in every)
-    if found := [selection for selection in named if selection.indices] or _by_job_id(every, name):
+    if found := [selection for selection in named if selection.indices] or by_job_id(every, name):
         return found
     stem, dot, index = name.rpartition(".")
     stem, suffix = (stem, dot + index) if dot and index.isdigit() else (name, "")
@@ -118,7 +118,7 @@ def _named(submission: Submission, name: str) -> list[int]:
     return [index for index, point in enumerate(submission.points) if name in (submission.name, point.name)]
 
 
-def _by_job_id(every: Iterable[Submission], name: str) -> list[Selection]:
+def by_job_id(every: Iterable[Submission], name: str) -> list[Selection]:
     if not name.replace("_", "", 1).isdecimal():
         return []
     from muster.api.watch import Watch

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from muster.record.errors import MusterError
 from muster.spec.document import read_text
+from muster.spec.sbatch import is_script
 
 if TYPE_CHECKING:
     from muster.spec.sbatch.importer.translate import Translation
@@ -17,6 +18,8 @@ def import_script(path: str | os.PathLike[str]) -> Translation:
     name, text = os.fspath(path), read_text(path)
     if "\0" in text:
         raise MusterError(f"{name} is not a script: it holds binary data")
+    if name.endswith((".yaml", ".yml")) and not is_script(text):
+        raise MusterError(f"{name} is a job file already")
     if not any(line.strip()[:1] not in ("", "#") for line in text.split("\n")):
         raise MusterError(f"{name} holds no commands")
     try:

@@ -17,6 +17,7 @@ from muster.record.layout import RunFolder, SubmissionFolder
 from muster.record.local import LocalRun
 from muster.record.plan import Plan
 from muster.record.store import Store
+from muster.record.submission import Cluster
 from muster.runtime import transfer
 from muster.runtime.agent import Agent
 from muster.runtime.venue import conductors_output
@@ -47,15 +48,16 @@ def push_uploads(run: LocalRun) -> None:
         )
 
 
+def of_slurm_job(job_id: str, on: str | None) -> list[str]:
+    """The ids of Muster's own runs that are this job on that cluster."""
+    cluster = _slurm_cluster(on)
+    there = [each for each in home.submissions() if each.head == (cluster and cluster.login)]
+    return [each.submission.run_id(index) for each in home.by_job_id(there, job_id) for index in each.indices]
+
+
 def slurm_job(job_id: str, on: str | None) -> dict[str, Any]:
     """Any Slurm job's state, exit_code and nodes, and its logs as files on this machine."""
-    from muster import spec
-
-    cluster = None
-    with contextlib.suppress(*([] if on else [MusterError])):
-        cluster = spec.choose_cluster(on, None, os.environ).cluster
-    if on and cluster and cluster.backend != "slurm":
-        raise MusterError(f"--job needs a Slurm cluster, and {on} is none")
+    cluster = _slurm_cluster(on)
     if not cluster or not cluster.login:
         return Agent().slurm_job(job_id)
     agent = connection.agent(cluster.login, cluster)
@@ -65,6 +67,17 @@ def slurm_job(job_id: str, on: str | None) -> dict[str, Any]:
     for log, copy in zip(job["logs"], copies, strict=True):
         _download(agent, log, copy)
     return {**job, "logs": list(map(str, copies))}
+
+
+def _slurm_cluster(on: str | None) -> Cluster | None:
+    from muster import spec
+
+    cluster = None
+    with contextlib.suppress(*([] if on else [MusterError])):
+        cluster = spec.choose_cluster(on, None, os.environ).cluster
+    if on and cluster and cluster.backend != "slurm":
+        raise MusterError(f"--job needs a Slurm cluster, and {on} is none")
+    return cluster
 
 
 def _localise(watch: Watch, run: Seen, plan: Plan, in_sight: bool, with_output: bool) -> LocalRun:

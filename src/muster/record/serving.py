@@ -14,4 +14,4 @@ def is_serving(result: Mapping[str, object]) -> bool:
 
 def served_nothing(result: Mapping[str, object]) -> bool:
     """Benchmark clients exit 0 and write a result even when every request failed."""
-    return result.get("completed") == 0 and is_serving(result)
+    return result.get("completed") in (0, "0") and is_serving(result)

@@ -270,5 +270,9 @@ class Attempt:
 def verdict_for_error(error: OSError) -> Verdict:
     import errno
 
-    cause = "disk" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS) else "environment"
+    cause = (
+        "disk"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EACCES)
+        else "environment"
+    )
     return verdict_for(cause, f"{error.filename}: {error.strerror}" if error.filename else str(error))

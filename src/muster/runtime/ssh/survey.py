@@ -25,6 +25,7 @@ def question(store: Store, plans: list[Plan]) -> Message:
     }
     return {
         "code": plans[0].code and f"{root}/code/{plans[0].code}",
+        "output": plans[0].output,
         "workdirs": sorted({plan.workdir for plan in mounted}),
         # What `after` waits for may be what makes the folder or the program.
         "programs": [] if plans[0].after or "PATH" in plans[0].pass_env else sorted(programs),
@@ -60,6 +61,11 @@ def _problem(asked: Message) -> str | None:
     for workdir in asked["workdirs"]:
         if not os.path.isdir(workdir):
             return f"the workdir {workdir} is not there; `code: .` would ship it"
+    existing = asked["output"]
+    while not os.path.lexists(existing):
+        existing = os.path.dirname(existing)
+    if not (os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)):
+        return f"the output {asked['output']} cannot be written: {existing} is not a folder of yours"
     for program, path, workdir in asked["programs"]:
         folders = [""] if "/" in program else (path or os.environ.get("PATH", os.defpath)).split(":")
         if not any(os.path.isfile(os.path.join(workdir, folder, program)) for folder in folders):
