@@ -20,7 +20,7 @@ def arguments():
     parser = argparse.ArgumentParser(prog="python -m chaos", description="Inject faults on the lab.")
     parser.add_argument("seeds", metavar="SEED", type=int, nargs="*", help="replay only these")
     parser.add_argument("--first", type=int, default=0, help="the campaign's first seed (default 0)")
-    parser.add_argument("--count", type=int, default=240, help="how many seeds (default 240)")
+    parser.add_argument("--count", type=int, default=225, help="how many seeds (default 225)")
     parser.add_argument("--labs", type=int, default=5, help="how many run side by side (default 5)")
     return parser.parse_args()
 

@@ -51,6 +51,7 @@ class Evidence:
     unpiped: bool = False  # a task's newest lines may have been in a pipe whose reader died
     disk_was_full: bool = False
     cleaned: bool = False
+    revivable: bool = False  # by `rerun`, or by the return of the host that conducts it
     must_succeed: bool = False
 
     def completed(self, run):
@@ -111,6 +112,10 @@ def no_final_state(evidence):
     yield from (f"`{command}` did not return" for command in evidence.hung)
     yield from (f"{r['id']} is still {r['state']}" for r in evidence.records if r["state"] not in FINAL)
     yield from (f"{entry.task} started after the run was said to be over" for entry in evidence.late_starts)
+    succeeded = {record["id"] for record in evidence.records if record["state"] == "succeeded"}
+    for record in () if evidence.revivable else evidence.sightings:
+        if record["id"] in succeeded and record["state"] in FINAL - {"succeeded"}:
+            yield f"{record['id']} was said to be {record['state']}, and then succeeded"
     if not evidence.cleaned:
         unlisted = {entry.run for entry in evidence.ledger} - {record["id"] for record in evidence.records}
         yield from (f"{run} ran, and `muster status` does not know it" for run in sorted(unlisted))

@@ -44,7 +44,7 @@ def _playing(role, processes):
         "keeper": lambda p: p.pid in keepers and p.parent not in keepers,
         "shepherd": lambda p: p.pid in keepers and p.parent in keepers,
         "rank": lambda p: p.pid in tasks and p.parent not in tasks,
-        "link": lambda p: p.parent in conductors and p.command.startswith(("ssh ", "srun ")),
+        "link": lambda p: p.command.startswith(("ssh ", "srun ", "python3 -ISc ")),  # the last is the agent
     }[role]
     return list(filter(plays, processes))
 
@@ -88,7 +88,6 @@ def power_off(trial):
     site.cut(host)  # first, or the dying processes would close their connections politely
     site.off(host)
     trial.evidence.unpiped = True
-    trial.evidence.isolated.add(host)
     if host != trial.seat.client:
         trial.glance()
     _stay_away(trial, host)
@@ -101,8 +100,10 @@ def cut_off(trial):
     host, scenario = _host(trial), trial.scenario
     trial.site.cut(host)
     if scenario.variant == "long":
-        trial.evidence.isolated.add(host)
-        trial.evidence.unpiped = scenario.backend == "slurm"
+        if scenario.backend == "slurm":  # an ssh host must stop its tasks by itself, in time
+            trial.evidence.isolated.add(host)
+            trial.evidence.unpiped = True
+        trial.evidence.revivable = scenario.backend in SSH and host == trial.hosts[0]
         trial.glance()
     _stay_away(trial, host)
     trial.site.join(host)
@@ -197,6 +198,7 @@ def truncate(trial):
 
 def race(trial):
     names = trial.scenario.variant.split("+")
+    trial.evidence.revivable = "rerun" in names
     trial.evidence.attempts_allowed += "rerun" in names
     if not trial.choose(lambda: list(trial.seat.home.glob("runs/*/submission.json"))):
         return False

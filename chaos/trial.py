@@ -173,10 +173,11 @@ class Trial:
         self.finish(self.client)
         evidence.must_succeed = self.harmless and (not scenario.fails or bool(scenario.retries))
         told = _records(self.client)
-        over = told and all(r["state"] in checks.FINAL for r in told) and "rerun" not in scenario.variant
+        over = told and all(r["state"] in checks.FINAL for r in told) and not evidence.revivable
         self._await_quiet(len(self.ledger()) if over else None)
         if scenario.rerun and not (evidence.hung or evidence.leftovers or evidence.must_succeed):
             evidence.attempts_allowed *= 2
+            evidence.revivable = True
             # A first attempt that is still to come fails, as the scenario says.
             tried = {entry.run for entry in self.ledger()}
             evidence.must_succeed = not scenario.fails or len(tried) == scenario.runs

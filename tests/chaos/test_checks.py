@@ -46,6 +46,7 @@ OVERLAP = ledger("1 start 0", "2 start 0", "1 exit 0", "2 exit 0")
         ({"logs": "<r 1 0 2> <r 1 0 3>", "unpiped": True, "records": [FAILED]}, "lost_lines"),
         ({"records": [{**SUCCEEDED, "state": "unknown"}]}, "no_final_state"),
         ({"records": []}, "no_final_state"),
+        ({"sightings": [FAILED, SUCCEEDED]}, "no_final_state"),
         ({"hung": ["wait"]}, "no_final_state"),
         ({"late_starts": ledger("1 start 0")}, "no_final_state"),
         ({"records": [FAILED], "must_succeed": True}, "needless_failure"),
