@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +12,8 @@ from muster.diagnosis.statuses import SIGKILLED
 
 # These explain a rank's own timeout. Its other errors come of the collective that it abandoned.
 _STALLING = frozenset({"network", "disk", "gpu_oom", "collective_timeout"})
+# What any rank makes of the buffer that an abandoned collective left unfilled.
+_GARBLED = re.compile(r"UnpicklingError|Ran out of input|more than 1EB")
 
 
 def without_aftermath(clues: Sequence[Clue]) -> list[Clue]:
@@ -54,24 +57,26 @@ class _Past:
             return True
         if clue.status == SIGKILLED:  # the launcher's last resort
             return self.signalled or bool(self.timed_out)
-        same_rank = clue.origin.rank in self.timed_out and (
-            clue.origin.rank is not None or not clue.exception
-        )
-        return same_rank and clue.meaning not in _STALLING
+        if self.timed_out and _GARBLED.search(clue.text):
+            return True
+        if clue.origin.rank is None and clue.exception:  # it could be anyone's
+            return False
+        return clue.origin.rank in self.timed_out and clue.meaning not in _STALLING
 
 
 def _is_report(clue: Clue) -> bool:
     """The scheduler and the kernel give their reasons after the event."""
     if clue.meaning in STOPS or clue.weight >= Weight.HARDWARE:
         return True
-    return clue.meaning == "host_oom" and clue.weight is Weight.ROOT and clue.fatal
+    killed_for_it = clue.meaning == "host_oom" or (clue.meaning == "disk" and not clue.exception)
+    return killed_for_it and clue.weight is Weight.ROOT and clue.fatal
 
 
 def _is_wrapper(clue: Clue) -> bool:
     """A driver's or a handler's own words for a failure that it was told of."""
     if clue.meaning != "user_error" or clue.weight is not Weight.ERROR or clue.exception is None:
         return False
-    worker = (clue.origin.rank, clue.origin.local, clue.origin.task) != (None, None, None)
+    worker = clue.origin.has_rank or clue.origin.task is not None
     return clue.chained or not (worker or clue.is_plain_bug)
 
 

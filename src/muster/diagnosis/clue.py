@@ -38,6 +38,10 @@ class Origin:
     pid: int | None = None
     host: str | None = None
 
+    @property
+    def has_rank(self) -> bool:
+        return self.rank is not None or self.local is not None
+
     def differs_from(self, other: Origin) -> bool:
         """Whether the two are certainly not one process."""
         pairs = zip(vars(self).values(), vars(other).values())
@@ -61,6 +65,16 @@ class Clue:
     advice: str | None = None
     age: int = 0  # how many steps of work came after it
     superseded: bool = False  # a program started, and did work, after it
+
+    @property
+    def is_death(self) -> bool:
+        """A process died, and this is no later account of it."""
+        return self.fatal and not self.logged
+
+    @property
+    def is_remark(self) -> bool:
+        """A mere message: no exception, death or exit status, so the program may well have gone on."""
+        return not (self.exception or self.fatal or self.status or self.weight is Weight.SITE)
 
     @property
     def is_plain_bug(self) -> bool:

@@ -31,14 +31,15 @@ def identify(root: Clue, failures: Sequence[Clue], places: Sequence[Clue]) -> Or
     processes = [clue.origin for clue in places if clue.origin.pid and "rank" in clue.facts]
     exits = _exits_after(root, failures)
 
+    # From the surest source to the least: its pid, its message, the next death, torchrun's summary, srun.
     if who.pid is not None:
         _complete(who, [other for other in (*summaries, *processes, *exits) if other.pid == who.pid])
     if who.rank is None:
         same = _same_message(root, failures)
         first = summaries[0].rank if summaries else None
         _complete(who, sorted(same, key=lambda other: other.rank != first))
-    if who.rank is None and who.local is None:
-        _complete(who, [other for other in exits if other.local is not None or other.rank is not None])
+    if not who.has_rank:
+        _complete(who, [other for other in exits if other.has_rank])
     if who.rank is None:
         _complete(who, summaries)
     elif who.host is None:
@@ -80,12 +81,11 @@ def _exits_after(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
 
 def _first_witness(root: Clue, failures: Sequence[Clue]) -> Clue:
     """The kernel and the scheduler report after the event, and know no ranks. The victim showed it first."""
-    if root.origin.rank is not None or root.origin.local is not None:
+    if root.origin.has_rank:
         return root
     causes = (root.meaning, "cuda_error") if root.meaning == "gpu_fault" else (root.meaning,)
     for clue in failures:
-        knows_rank = clue.origin.rank is not None or clue.origin.local is not None
-        if clue.line < root.line and clue.age == root.age and clue.meaning in causes and knows_rank:
+        if clue.line < root.line and clue.age == root.age and clue.meaning in causes and clue.origin.has_rank:
             return replace(clue, origin=replace(clue.origin, host=clue.origin.host or root.origin.host))
     return root
 

@@ -26,8 +26,12 @@ _HOST = re.compile(
     r"(?<![\w.-])([A-Za-z][\w.-]*):\d+:\d+ \[\d+\] |^([a-z][a-z-]*\d[\w-]*): |\bip=([\d.]+)\)"
     r"|\d\d:\d\d:\d\d ([A-Za-z][\w.-]*) kernel:"
 )
+EXCEPTION_WORDS = ("Error", "Exception", "errors.", "exceptions.", "dynamo.exc", "StopIteration")
+_EXCEPTION_WORD = re.compile("|".join(map(re.escape, EXCEPTION_WORDS)))  # far cheaper than the next
 _EXCEPTION = re.compile(
-    r"(?:^|[\]):|>] *|  |^\S+Z )(?:[A-Za-z_][\w.]{0,120}\.)?((?:[A-Z_]\w{0,60})?(?:Error|Exception))"
+    r"(?:^|[\]):|>] *|  |^\S+Z )(?:[A-Za-z_][\w.]{0,120}\.)?"
+    r"((?:[A-Z_]\w{0,60})?(?:Error|Exception)|StopIteration"
+    r"|(?:(?<=errors\.)|(?<=exceptions\.)|(?<=dynamo\.exc\.))[A-Z]\w{0,60})"
     r"(?:\([\w.]+\))?(?:: |:?\s*$)"
 )
 _QUIET_LEVEL = re.compile(
@@ -38,7 +42,8 @@ _LOUD_LEVEL = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b")
 _HANDLED = re.compile(
     r"\b(?:retrying|will retry|retry \d|trying again|ignor(?:e|ed|ing)\b|fall(?:ing|s)? ?back|continuing"
     r"|skipp(?:ing|ed)\b(?! iterations)|recovered|non-?fatal|not a failure|harmless|optional"
-    r"|will (?:not )?be (?:used|disabled)|reducing|halving|using \S+ instead|as expected)",
+    r"|will (?:not )?be (?:used|disabled)|reducing|halving|using \S+ instead|as expected"
+    r"|call to cuInit)",  # TensorFlow goes on without a GPU
     re.IGNORECASE,
 )
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
@@ -47,7 +52,7 @@ _QUOTATION = re.compile(
     r"^(?:\s*\d+: )?(?:\++ |\s*# |\$ )|File \".*\", line \d|\b(?:e?grep|echo) +[-'\"]"
     r"|(?:^|[\]:] |│|  )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
     r"|(?:[Pp]otential|[Pp]ossible) (?:root )?(?:causes|reasons)|can happen (?:if|when)|^\s*(?:\(\d\)|\d\.) "
-    r"|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
+    r"|::test_|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
     r"|content|text|generated|generation|prediction|sample|user|assistant|input|output|query|title|description"
@@ -74,7 +79,7 @@ _ANNOUNCED = frozenset({"cancelled", "hang", "time_limit"})
 
 def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue | None:
     matches = [(row, match) for row in candidates if (match := row.regex.search(text))]
-    raised = _EXCEPTION.search(text, 0, _HEAD_CHARS) if "Error" in text or "Exception" in text else None
+    raised = _EXCEPTION.search(text, 0, _HEAD_CHARS) if _EXCEPTION_WORD.search(text) else None
     if raised and (raised[1] == "Error" or _is_mention(text, raised.start(1), raised.end(1))):
         raised = None
     marks = [(row, match) for row, match in matches if isinstance(row.meaning, Mark)]
@@ -85,17 +90,10 @@ def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue |
     failures = [
         _failure(number, text, row, match, raised) for row, match in matches if (row, match) not in marks
     ]
-    clue = max(filter(None, failures), key=lambda failure: failure.weight, default=None)
+    # Of two equal readings, prefer the one that names the process.
+    clue = max(filter(None, failures), key=lambda one: (one.weight, len(one.facts)), default=None)
     if raised and not _is_handled(text, raised.start(1), raised):
-        if clue and clue.weight is Weight.HINT:  # an exception is a failure, whatever words it uses
-            clue = None if clue.meaning in STOPS else replace(clue, weight=Weight.ERROR)
-        clue = clue or Clue("user_error", Weight.ERROR, number, excerpt(text), origin_of(text))
-        head = text[: raised.start(1)]
-        clue.exception = raised[1]
-        clue.logged = bool(_LOUD_LEVEL.search(head) or _QUIET_LEVEL.search(head))
-        clue.indented = head.endswith("  ")
-        # PyTorch adds this prefix in its hook for uncaught exceptions.
-        clue.fatal = clue.fatal or bool(re.search(r"\[rank\d+\]: $", head))
+        return _exception(number, text, raised, clue)
     if clue:
         return clue
     for row, match in marks:
@@ -156,6 +154,20 @@ def _failure(
         if row.meaning == "environment" or row.weight <= Weight.SYMPTOM:
             return None
         clue.weight = min(clue.weight, Weight.HINT)
+    return clue
+
+
+def _exception(number: int, text: str, raised: re.Match[str], clue: Clue | None) -> Clue:
+    """An exception is a failure, whatever words it uses. `clue` is what the table made of them."""
+    if clue and clue.weight is Weight.HINT:
+        clue = None if clue.meaning in STOPS else replace(clue, weight=Weight.ERROR)
+    clue = clue or Clue("user_error", Weight.ERROR, number, excerpt(text), origin_of(text))
+    head = text[: raised.start(1)]
+    clue.exception = raised[1]
+    clue.logged = bool(_LOUD_LEVEL.search(head) or _QUIET_LEVEL.search(head))
+    clue.indented = head.endswith("  ")
+    # PyTorch adds this prefix in its hook for uncaught exceptions.
+    clue.fatal = clue.fatal or bool(re.search(r"\[rank\d+\]: $", head))
     return clue
 
 

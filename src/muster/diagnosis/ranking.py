@@ -25,7 +25,7 @@ def root_cause(timeline: Timeline, *, died: bool = False) -> Clue | None:
     `died` says that the program is known to have failed.
     """
     recent = [clue for clue in timeline.failures if clue.age < _SURVIVED_STEPS]
-    died = died or (not timeline.finished and any(clue.fatal and not clue.logged for clue in recent))
+    died = died or (not timeline.finished and any(clue.is_death for clue in recent))
     recent = _without_complaints(without_aftermath(recent), timeline.last_line)
     if not (died or any(_shows_failure(clue, timeline) for clue in recent)):
         recent = []
@@ -44,18 +44,24 @@ def is_echo(clue: Clue) -> bool:
 
 def _shows_failure(clue: Clue, timeline: Timeline) -> bool:
     """Whether this alone is enough to call a log failed."""
-    if timeline.finished:  # peers leave, and servers are stopped
-        if clue.meaning in ("cancelled", "network", "rendezvous") or clue.weight is Weight.NOTICE:
-            return False
-        if not (clue.fatal or clue.status or clue.weight >= Weight.ERROR):
-            return False
-    if clue.weight is Weight.SITE or (clue.fatal and not clue.logged):
+    if timeline.finished and _is_teardown(clue):
+        return False
+    if clue.weight is Weight.SITE or clue.is_death:
         return True
     if clue.age or clue.weight is Weight.HINT:
         return False
     if clue.fatal or clue.exception or clue.weight in (Weight.WAIT, Weight.STOP):
         return True
+    if clue.weight is Weight.SYMPTOM and "NCCL WARN" in clue.text:  # also said of peers that have finished
+        return False
     return timeline.last_line - clue.line <= _LAST_WORDS_LINES
+
+
+def _is_teardown(clue: Clue) -> bool:
+    """Whether a good run may say this after its work is done, as peers leave and servers are stopped."""
+    if clue.meaning in ("cancelled", "network", "rendezvous") or clue.weight is Weight.NOTICE:
+        return True
+    return not clue.status and clue.weight < (Weight.WAIT if clue.fatal else Weight.ERROR)
 
 
 def _still_counts(old: Clue, recent: Clue | None, died: bool) -> bool:
@@ -68,12 +74,13 @@ def _still_counts(old: Clue, recent: Clue | None, died: bool) -> bool:
         return False
     if old.weight is Weight.SITE:
         return not died or (recent is not None and recent.status is None)
-    if old.fatal:
+    if old.fatal:  # a vague death needs a later echo, or torchrun's word that it was a rank's
         return old.weight >= Weight.WAIT or recent is not None or "local" in old.facts
     if old.exception is None:
         return False
     if recent is None:
         return not died and old.meaning in _SELDOM_CAUGHT
+    # A lost peer or a rank's exit may be this exception's doing; the script's own exit status is not.
     return old.age <= _BUFFERED_STEPS and (recent.status is None or recent.origin.local is not None)
 
 
@@ -94,11 +101,11 @@ def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
     kept: list[Clue] = []
     ended_otherwise = False
     for clue in reversed(clues):
-        printed = not (clue.exception or clue.fatal or clue.status or clue.weight is Weight.SITE)
         distance = (kept[-1].line if kept else last_line) - clue.line
-        if printed and clue.meaning == "environment" and (ended_otherwise or distance > _ADJACENT_LINES):
+        far = distance > _ADJACENT_LINES
+        if clue.is_remark and clue.meaning == "environment" and (far or ended_otherwise):
             continue
-        if printed and clue.weight is Weight.HINT and (clue.age or distance > _ADJACENT_LINES):
+        if clue.is_remark and clue.weight is Weight.HINT and (far or clue.age):
             continue
         if clue.meaning != "environment" and (clue.weight >= Weight.STOP or clue.status):
             ended_otherwise = clue.weight >= Weight.STOP and clue.meaning not in _FOLLOW_A_DEATH

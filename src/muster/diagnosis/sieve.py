@@ -9,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
+from muster.diagnosis.lines import EXCEPTION_WORDS
 from muster.diagnosis.shapes import anchors, shape, uncoloured_shape
 from muster.diagnosis.signature import Signature
 from muster.diagnosis.signatures import TABLE
@@ -31,7 +32,7 @@ _EXCEPTION = -1  # in place of a row: the line may name an exception, whether or
 
 @cache
 def _rows_by_anchor() -> dict[bytes, list[int]]:
-    index = {shape(word): [_EXCEPTION] for word in (b"Error", b"Exception")}
+    index = {shape(word.encode()): [_EXCEPTION] for word in EXCEPTION_WORDS}
     for number, signature in enumerate(TABLE):
         for anchor in anchors(signature.pattern):
             index.setdefault(anchor, []).append(number)

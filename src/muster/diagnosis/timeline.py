@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from muster.diagnosis.clue import Clue
+from muster.diagnosis.clue import Clue, Origin
 from muster.diagnosis.signature import Mark, Weight
 
 _NEARBY_LINES = 6  # how closely word of a recovery follows its error
@@ -14,6 +14,8 @@ _TRACEBACK_LINES = 200
 _FAR_LINES = 1000  # a step this long after the last stands for many: the sieve thins out repeats
 _KEPT = 2000  # clues from each end of a flood; of its middle, only the heaviest
 
+# These may bear another process's name than the exception that they precede.
+_SHARED_PREFACES = frozenset({Mark.PLACE, Mark.TRACEBACK, Mark.SPEAKER})
 # Where an exception was raised can say more than its text: the text, and what it then means.
 _FRAMES = {
     Mark.IN_SHARED_MEMORY: (r"No space left|Errno 28", "shared_memory", Weight.ROOT),
@@ -77,7 +79,7 @@ class Timeline:
         own = {
             mark: preface
             for mark, preface in self._prefaces.items()
-            if mark in (Mark.PLACE, Mark.TRACEBACK) or not clue.origin.differs_from(preface.origin)
+            if mark in _SHARED_PREFACES or not clue.origin.differs_from(preface.origin)
         }
         for mark in own.keys() - {Mark.PLACE}:
             del self._prefaces[mark]
@@ -147,8 +149,10 @@ def _apply(prefaces: dict[Mark, Clue], exception: Clue) -> None:
         inside = mark in prefaces and exception.line - prefaces[mark].line <= _FRAME_LINES
         if inside and exception.weight is not Weight.SITE and re.search(pattern, exception.text):
             exception.meaning, exception.weight = cause, max(weight, exception.weight)
-    if Mark.SPEAKER in prefaces:
-        exception.origin.local = prefaces[Mark.SPEAKER].origin.local
+    if speaker := prefaces.get(Mark.SPEAKER):
+        exception.origin.rank, exception.origin.local = speaker.origin.rank, speaker.origin.local
+    elif exception.origin == Origin() and Mark.TRACEBACK in prefaces:  # a logger labels only the first line
+        exception.origin = replace(prefaces[Mark.TRACEBACK].origin)
     if exception.indented and exception.origin.rank is None and Mark.PLACE in prefaces:
         worker = prefaces[Mark.PLACE].origin
         exception.origin.rank, exception.origin.local = worker.rank, worker.local

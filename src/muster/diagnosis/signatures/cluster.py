@@ -20,6 +20,7 @@ ROWS = (
         Spot (instance |VM )?(interruption|termination|eviction|reclamation)\b(?! (handl|monitor|check|watch))
         spot instance.* (terminated|reclaimed|interrupted|stopped)|SpotInterrupt|SpotInstanceTermination
         instance-terminated-no-capacity|instance-action.*(terminate|stop)
+        Spot ITN\b|Instance (will|is going to) be interrupted|INTERRUPTED_BY_NO_CAPACITY|SpotEviction
         Host EC2 .*terminated
         terminated in response to imminent node shutdown|EvictionByEvictionAPI
         preemption (notice|signal|event|warning)\W+(was )?(received|detected)
@@ -56,8 +57,13 @@ ROWS = (
         Kernel panic - not syncing|Machine check.*(fatal|uncorrect)|hard LOCKUP
         Hardware Error.*(fatal|uncorrect)|MCE: Killing|hardware memory corruption
         compute\.instances\.hostError|instance status check.* fail
+        \b(instance|node|host)\b.* failed (its )?(\w+ )?(health|status) checks?
         system is going down for
         the node dying|where this task was running crashed|\bNODE_DIED\b|Raylet is terminated
+        SISTER_EOF|job killed: node \d+ \((?P<host>[\w.-]+)\) requested job (die|terminate)
+        TERM_ZOMBIE
+        Not responding +(slurm|root) +\S+ (?P<host>\S+)|Reason=Not responding
+        node (?P<host>[\w.-]+)\S* (is )?(in|set to) (state )?(?-i:DOWN)\b|Setting nodes? \S+ DOWN
         Task launch for .*failed on node (?P<host>[\w.-]+): (Job credential|Invalid job cred|Error|Slurmd)
         (lost|no) (contact|heartbeat) (with|from) (node|host) (?P<host>[\w.-]+)
         (node|host) (?P<host>[\w.-]+) (is|went|has gone) (down|offline|unreachable)
@@ -77,7 +83,7 @@ ROWS = (
         has exceeded its time limit|Time limit exhausted
         (State\W+|\| ?|\d |\w  +)(?-i:TIMEOUT|DEADLINE)(\s*$| ?\||,| +\(exit| +\d+:\d| +Reason)
         Job has timed out|this job is timed-out|timed-out and not checkpointable|timed-out too many times
-        job killed: walltime|TERM_RUNLIMIT|exceeded hard wallclock time
+        job killed: walltime|TERM_RUNLIMIT|exceeded (\w+ ){0,2}wall.?(clock|time)
         active (on the node )?longer than (the )?specified deadline|(Reason\W+|Warning +)DeadlineExceeded
         MaxRuntimeExceeded|Job attempt duration exceeded timeout
         exceeded (the |its )?max(imum)? (allowed )?(execution|run|wall).?time
@@ -85,21 +91,28 @@ ROWS = (
         timeout: sending signal|execution took longer than|resource allocation expired
         CPU time limit exceeded
         \btime limit (has been |was )?reached\b|\b(job|training|run)( \S+)? time limit exceeded
-        \b(reached|hit) (the |its )?(wall.?)?time limit|exiting program after [\d.]+ minutes
+        \b(reached|hit) (the |its )?(wall.?)?time limit
         \bexit(ed with)? (exit )?(code|status)\W{1,3}124\b
+        ^\+ exit 124\b
+        \b(job|task|input|run|pod)\b.* (hit|exceeded|reached) its (\w+ )?(timeout|deadline)
+        max.duration exceeded|job killed: cput|TERM_(CPULIMIT|DEADLINE)
     """, fatal=True),
-    # Lightning asks to be requeued when Slurm warns it of the limit.
+    # Lightning and Megatron stop by themselves when the limit is near.
     *rows("time_limit", Weight.STOP, r"""
         Handling auto-requeue signal|handling SIGUSR1
+        exiting program after [\d.]+ minutes
     """),
     *rows("cancelled", Weight.STOP, r"""
         \*\*\* JOB \S+ (ON \S+ )?CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*
         CANCELLED by \d+
+        (State\W+|^ *[\d_]+[ |]([\w -]*[ |])?)(?-i:CANCELLED)\b
         TERM_OWNER|TERM_ADMIN
         srun: (interrupt|sending Ctrl-C|forcing job termination)
         Job allocation \d+ has been revoked
         \b(cancell?ed|stopped|killed|aborted|terminated|interrupted|deleted) by (the )?(user|admin|operator)
         user requested (kill|stop|cancel)
+        mpirun: (Forwarding signal (1|2|15) |abort is already in progress)|Stop signal received
+        (pdsh@\S+|mpiexec\S*):? (interrupt|Sending Ctrl-C)
         Job \S+ (was|has been) (stopped|cancell?ed)|(Job|run|workflow) (was )?cancell?ed\b
     """, fatal=True),
     *rows("cancelled", Weight.STOP, r"""
@@ -108,6 +121,7 @@ ROWS = (
         Received \S+ death signal
         SignalException: Process \d+ got signal
         The operation was canceled
+        ^Aborted!\s*$
         \*\*\* STEP \S+ ON \S+ CANCELLED AT
         \b(received|caught|got) (signal:? )?(SIGTERM|SIGINT|SIGHUP)\b|SIGTERM (received|caught)
     """),

@@ -12,6 +12,7 @@ ROWS = (
         network addresses of .*cannot be retrieved
         Error initializing torch\.distributed using .*rendezvous
         Failed to add port to server|port \d+ is (already )?(in use|not available)
+        Stop_waiting response is expected|Ping failed, invalid value returned from server
     """),
     *rows("network", Weight.ERROR, r"""
         connectFullMesh failed
@@ -23,18 +24,21 @@ ROWS = (
         \bibv_(?!open_device|query)\w+(\(\))? failed
         NCCL WARN NET/(OFI|UCX).*(completed with error|Request .*error|Unable to (post|send|conn)|RC: -)
         Unreachable remote|Unresponsive receiver
+        NET/(OFI|IB|UCX)\b.*(Unable to|Couldn't|Failed to) (register|post|send|connect|create|insert)
+        connect \[127\.[\d.]+\]:\d+: Connection refused
         NCCL WARN .*(no socket interface found|No interface found|Network \w+ not found)
         Bootstrap ?: no socket interface found
         Failed to initialize any NET plugin
         (socketStartConnect|socketPollConnect).*(route|unreach|timed out|abort)
         (socketConnect|Connect to \S+ failed).*(route|unreach|timed out|abort)
-        No route to host|Network is (unreachable|down)|Host is unreachable
+        (?<!errno: 113 - )No route to host|(?<!errno: 10\d - )Network is (unreachable|down)|Host is unreachable
         (socketProgress\w*|Call to (recv|send|connect)|Net ?: |Read error|Write error).*Connection timed out
         socket(Start|Poll)Connect.*(exceeded (retries|timeouts)|returned 11[03])|wrong magic \w+ !=
         mlx5.*(CQE error|error cqe)|local (catastrophic|access violation) .*error
         UCX +ERROR .*(timeout|timed out|unreachable|retry|failed)
         mlx5.*got completion with error|mlx5.*health compromised
         NVSHMEM.*(transport|ibgda|ibrc).* failed
+        MPI failed to TCP connect|unable to reach each other for\b
         Transfer.?Engine.*(failed|timeout)|NIXL_ERR_(REMOTE|BACKEND)
         (requests\.exceptions|httpx)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
         (urllib3\.exceptions|httpcore)\.(Connect|ReadTime|MaxRetry|Proxy|Chunked)\w*
@@ -53,6 +57,7 @@ ROWS = (
         caught collective operation timeout
         Timeout at NCCL work|ran for \d+ milliseconds before timing out
         \b(?P<rank>\d+) failed to pass monitoredBarrier|monitoredBarrier.* timed out
+        reached monitoredBarrier, but received errors
         Timed out waiting \d+ ?ms for (recv|send) operation
         Application timeout caused pair closure|gloo/transport/.*(Read|Write) timeout
         (NCCL|RCCL|HCCL)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
@@ -60,9 +65,12 @@ ROWS = (
         (Received|Observed) (a|flight recorder) dump signal.*(collective timeout|from another rank)
         Termination timeout for .*exceeded|Expected \d+ threads to join the rendezvous.*not all
         DeepEP.*timeout
+        DeepEP.*timeout.*\brank\W{1,3}(?P<rank>\d+)
+        WorkNCCL\(.*timed out|Barrier timed out.*(sync_global|checkpoint)|Operation timed out!
         watchdog got stuck|Heartbeat monitor timed out
         rendezvous\.cc.*(Termination timeout|Exiting to ensure)|Timeout waiting for .*(barrier|collective)
         One or more tensors were submitted to be reduced|stalled for more than
+        stalled for longer than \d+ seconds
     """),
     *rows("hang", Weight.WAIT, r"""
         Watchdog timeout \(|(Scheduler|Detokenizer) watchdog timeout
@@ -115,6 +123,7 @@ ROWS = (
         gloo/transport/.*(error|timed out|closed)
         BrokenPipeError|ConnectionResetError|ConnectionRefusedError|ConnectionAbortedError
         failed to recv, got 0 bytes|client_loop: send disconnect
+        Horovod has been shut down
         UNAVAILABLE: .*(connect|Socket closed|heartbeat)|stopped sending heartbeats
         (RuntimeError|ProcessGroup\w+): .*\b(NCCL|RCCL|Gloo) (error|failure)
     """),

@@ -2,6 +2,9 @@
 
 from muster.diagnosis.signature import Weight, rows
 
+_LIBRARIES = ("CUDA", "HIP", "cuDNN", r"cuBLAS\w*", "cuSOLVER", "cuSPARSE", "cuFFT", "CUTLASS")
+_FAILED = r"""( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)"""
+
 # fmt: off
 ROWS = (
     *rows("gpu_fault", Weight.HARDWARE, r"""
@@ -36,6 +39,9 @@ ROWS = (
         (nvidia|NVRM|nvidia-uvm).*(global fatal error|requiring os reboot|Node Reboot Required)
         Failed to (bind|initialize) NVLink SHARP.*(Fabric Manager|NVSwitch)
         hipErrorECCNotCorrectable|ZE_RESULT_ERROR_DEVICE_LOST
+        \|ERR! +ERR!|GPU is probably locked|AER: Uncorrect\w+ \(Fatal\)|NVRM: .*GSP.*(timeout|timed out|crash)
+        amdgpu.*(unrecoverable|uncorrectable|SMU.*(not done|failed)|queue preemption (failed|time))
+        reset gpu to activate|has pending (row.remap|retired page)|NVRM: Xid .*\): (8|38|46)\b
     """),
     # The size was read from a collective that went wrong.
     *rows("user_error", Weight.ROOT, r"""
@@ -62,12 +68,13 @@ ROWS = (
         Free memory on device .*less than desired
         Not enough memory\..*mem.fraction.static
         no (GPU )?memory (left )?for (the )?KV cache
-        (Prefill|Decode) out of memory
+        (Prefill|Decode) out of memory(?! happened)
         No executable batch size found
         \b(CUDA|GPU|HIP) OOM\b
         Out of memory while trying to allocate|Out of memory allocating [\d,]+ bytes
         Out of memory error on GPU|unable to allocate (CUDA|HIP|GPU|device)
         Not enough KV cache (memory|space) (for|to)|ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
+        Error Code \d+: OutOfMemory|would exceed allowed memory|(cuda|hip)Malloc\w*:? .*(error|fail)
     """),
     # Faults that the GPU reports of the program.
     *rows("cuda_error", Weight.ROOT, r"""
@@ -77,7 +84,7 @@ ROWS = (
         illegal memory access|ILLEGAL_ADDRESS|ErrorIllegalAddress
         an illegal instruction was encountered|ErrorIllegalInstruction|CUDA_ERROR_ILLEGAL_INSTRUCTION
         device.side assert(ion)? triggered|cudaErrorAssert|CUDA_ERROR_ASSERT
-        , thread: \[.*Assertion .*failed
+        , thread: \[.*Assertion (?!.*(nan\b|finite)).*failed
         misaligned address|MISALIGNED_ADDRESS
         unspecified launch failure|ErrorLaunchFailure|CUDA_ERROR_LAUNCH_FAILED
         the launch timed out and was terminated
@@ -129,18 +136,8 @@ ROWS = (
         invalid device ordinal|Duplicate GPU detected
         Cannot re-initialize CUDA in forked subprocess
     """),
+    *rows("cuda_error", Weight.ERROR, "\n".join(rf"\b{library}{_FAILED}" for library in _LIBRARIES)),
     *rows("cuda_error", Weight.ERROR, r"""
-        \bCUDA( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
-        \bHIP( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
-        \bcuDNN( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
-        \bcuBLAS\w*( runtime| driver| kernel| call| Frontend)? error ?[:(\d'"](?! ?driver shut)
-        \bcuBLAS\w*( runtime| driver| kernel| call| Frontend)? (failure|failed) ?[:(\d'"](?! ?driver shut)
-        \bcuSOLVER( runtime| driver| kernel| call| Frontend)? error ?[:(\d'"](?! ?driver shut)
-        \bcuSOLVER( runtime| driver| kernel| call| Frontend)? (failure|failed) ?[:(\d'"](?! ?driver shut)
-        \bcuSPARSE( runtime| driver| kernel| call| Frontend)? error ?[:(\d'"](?! ?driver shut)
-        \bcuSPARSE( runtime| driver| kernel| call| Frontend)? (failure|failed) ?[:(\d'"](?! ?driver shut)
-        \bcuFFT( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
-        \bCUTLASS( runtime| driver| kernel| call| Frontend)? (error|failure|failed) ?[:(\d'"](?! ?driver shut)
         (BLAS|BLASLT|DNN|SPARSE|SOLVER)_STATUS_(?!SUCCESS)[A-Z_]+
         (?-i:CUDA_ERROR_(?!DEINIT)[A-Z]|hipError[A-Z]|cudaError[A-Z])
         Triton Error \[(CUDA|HIP)\]|Failed: (Cuda|HIP) error |GPUassert: |TORCH_CUDA_CHECK failed

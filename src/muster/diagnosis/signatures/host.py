@@ -24,12 +24,15 @@ ROWS = (
         DataLoader worker .*killed by signal: Bus error
     """),
     *rows("shared_memory", Weight.ERROR, r"""
+        (?<!Key)Error: .*(shared memory (file|object|segment|block)|/dev/shm|torch_shm_manager|'/psm_\w)
+    """),
+    *rows("shared_memory", Weight.ERROR, r"""
         Fatal Python error: Bus error|Bus error( +\(core dumped\)|\s*$|: nonexistent)|\d Bus error
         SIGBUS received|(caught|received) signal 7\b|Signal: Bus error
     """, fatal=True),
     *rows("host_oom", Weight.ROOT, r"""
         Detected \d+ oom.kill event|have been OOM Killed|killed by the cgroup out-of-memory handler
-        error: (?P<host>[\w.-]+): tasks? [\d,-]+: Out Of Memory
+        error: (?P<host>[\w.-]+): tasks? (?P<task>\d+)[\d,-]*: Out Of Memory
         Exceeded (job|step) memory limit|(job|step)\S* .*exceeded (its |virtual )?memory limit
         Out of memory: Kill(ed)? process|invoked oom-killer|oom-kill:constraint|Memory cgroup out of memory
         (?<![\w"])OOMKilled\b(?!\W+false)|"OOMKilled"(?!: ?false)
@@ -41,6 +44,7 @@ ROWS = (
         (earlyoom|systemd-oomd).*(sending SIG|Killed)
         OutOfMemoryError: Container killed|killed .*(exceeding|exceeded) .*memory limit
         Workers \(tasks / actors\) killed due to memory|exceeded \d+% memory budget
+        oom_reaper: reaped|kill(ed)? .*\bmemory (usage|use) .*(exceed|threshold)
     """, fatal=True),
     *rows("host_oom", Weight.ROOT, r"""
         DefaultCPUAllocator: (can't allocate|not enough) memory
@@ -78,8 +82,6 @@ ROWS = (
         Structure needs cleaning|Remote I/O error|\[Errno 27\] File too large
         PytorchStreamWriter failed writing|inline_container.*unexpected pos \d+
         not enough (free )?disk space|(disk|file ?system) is full|out of disk space|disk I/O error
-        low on resource: ephemeral-storage|ephemeral local storage usage exceeds|Evicted.*DiskPressure
-        Usage of EmptyDir volume .*exceeds
         OutOfDiskError
         (EXT4-fs error|XFS .*(corruption|shut(ting)? down)|I/O error,? (on )?dev\w*) \(?\w
         LustreError.*evicted
@@ -87,6 +89,15 @@ ROWS = (
         Error while serializing: .*(I/?O ?error|os error)|\bStorageFull\b|\bQuotaExceeded\b
         \[Errno (30|28|116|121|122)\]|\(os error (5|28|30|116|122)\)
         \[Errno 107\] Transport endpoint|No locks available
+    """),
+    *rows("disk", Weight.ROOT, r"""
+        low on resource: ephemeral-storage|ephemeral local storage usage exceeds|Evicted.*DiskPressure
+        Usage of EmptyDir volume .*exceeds
+    """, fatal=True),
+    *rows("disk", Weight.ERROR, r"""
+        Error (writing|reading) (local )?file|Failed to acquire lock on file|unable to lock file
+        nfs: server \S+ not responding, timed out|LustreError: .*(failed|lost|timed out)
+        file (write|read) failed|(Errno 70\]|Communication error on send)|short write
     """),
     *rows("disk", Weight.HINT, r"""
         nfs: server \S+ not responding
@@ -116,6 +127,11 @@ ROWS = (
         Error: (copying|creating container|preparing container)
         failed to (register layer|create shim task|create containerd task)|unknown or invalid runtime name
         (shifter|ch-run)\S*: error|FAILED to lookup docker image
+        Command not found: (squashfuse|\w*squashfs|fuse-overlayfs|nvidia-container-cli)
+        failed to generate container \S+ spec|failed to (pull and unpack image|create pod sandbox)
+        Failed to mount (squashfs|image|overlay)|container creation failed|squashfuse\w* (failed|exited)
+        \[ERROR\] URL \S+/(v2|token)\S* returned error code|Could not process JSON input
+        Error: (error )?(mounting|configuring storage|setting up CDI|unable to (pull|copy)|rootless|runc)
     """),
     *rows("container", Weight.ERROR, r"""
         Unable to attach or mount volumes|\bStartError\b
@@ -129,13 +145,13 @@ ROWS = (
         command not found|\bsh: (line )?\d+: \S+: not found|exec: \S+: not found
         execve\(\): .*(No such file|Permission denied)|env: \S+: No such file
         bad interpreter|cannot execute( binary file|: required file)|Exec format error
-        bin/(activate|python[\d.]*|torchrun): No such file|conda\.sh: No such file
+        bin/[\w.-]+: No such file|conda\.sh: No such file
         EnvironmentNameNotFound|Could not find conda environment|Run 'conda init'|CommandNotFoundError
         Lmod has detected the following error|Unable to locate a modulefile
         numpy\.dtype size changed|_ARRAY_API not found|Numpy is not available
         operator torchvision::\w+ does not exist
         Error building extension|Ninja is required|Failed to find C compiler|Unable to JIT load
-        fatal error: \S+\.h: No such file|cannot find -l\w
+        fatal error: \S+\.h: No such file|cannot find -l(?!aio|cufile)\w
         No such file or directory: '\S*(nvcc|ninja|gcc|g\+\+|ptxas|nvidia-smi|ffmpeg|git)'
         Could not (find a version that satisfies|load library)|No matching distribution found
         ResolutionImpossible|VersionConflict|requires a different Python
@@ -155,6 +171,13 @@ ROWS = (
         (jaxlib|numpy|protobuf|flash.?attn|torch|python)\S* .*(is|are) (incompatible|too old)
         Descriptors can ?not be created directly|version .*is required, but found
         Could not build wheels|externally-managed-environment|unsupported GNU version
+    """),
+    # How libraries, each in its own words, ask for another version.
+    *rows("environment", Weight.ERROR, r"""
+        (?<!Key)Error: .*(minimum required version|pip3? install|is not installed|Please (install|upgrade) )
+        (?<!Key)Error: .*(requires? [\w.-]+ ?(version )?[>=]= ?\d|upgrade [\w.-]+ to (at least|v?\d))
+        (?<!Key)Error: .*(was|were|is) (not )?(compiled|built) (with|against|for|without)\b
+        (?<!Key)Error: .*(version mismatch|incompatible version|compute capability|unsupported version)
     """),
 )
 # fmt: on

@@ -14,6 +14,10 @@ ROWS = (
         \ball done\b|exiting program at iteration
         \b(evaluation|benchmark|inference|fine.?tuning|generation|run) (finished|completed?)\b(?! with)
         Serving Benchmark Result
+        Benchmark duration \(s\)|Output token throughput \(tok/s\)
+        Avg bus bandwidth +: \d|\*{5} (train|predict) metrics|Final validation metrics
+        worker group successfully finished|\breached (the )?max(imum)?[ _](steps|epochs|iter)
+        (finished|ended|exited|done) with (rc|status|return code)\W{1,3}0\b|(?-i:COMPLETED)\W+0:0\b
         \bJob \S* ?succeeded|status: SUCCEEDED
         \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}0\b(?!:[1-9])
     """),
@@ -26,7 +30,7 @@ ROWS = (
     """),
     *rows(Mark.RESTART, Weight.SYMPTOM, r"""
         will restart worker group|\brestarting\b|\brelaunching\b|\bresubmitting\b
-        \battempt\W{1,2}([2-9]|\d\d)\b|\brestart.?(count)?\W{1,3}[1-9]
+        (?<!succeeded on )\battempt\W{1,2}([2-9]|\d\d)\b|\brestart.?(count)?\W{1,3}[1-9]
         \bresum(ing|ed) (training )?(from|at)\b|successfully loaded checkpoint
         \brequeued\b|\brecovering\b
     """),
@@ -41,11 +45,13 @@ ROWS = (
         \b(reducing|halving|lowering|decreasing|trying) (the |a smaller )?(micro.?)?batch.size
         succeeded (on|after) (retry|attempt|\d)|retry succeeded
         Batch size \d+ failed, trying
+        Ignoring this choice|attempting to recover
     """),
     *rows(Mark.IGNORED, Weight.SYMPTOM, r"""
         Exception ignored (in|on|while)|Error in atexit|--- Logging error ---
         Task exception was never retrieved|Exception occurred during processing of request
         WON'T CONVERT|, in _run_finalizers
+        resource_tracker\.py\W+line \d+, in main
     """),
     *rows(Mark.BACKGROUND, Weight.SYMPTOM, r"""
         Exception in (thread|callback)|ERROR Internal wandb error
@@ -65,6 +71,7 @@ ROWS = (
     """),
     *rows(Mark.SPEAKER, Weight.SYMPTOM, r"""
         -- Process (?P<local>\d+) terminated with the following error
+        most recent call last\): \(RANK (?P<rank>\d+)\)
     """),
     *rows(Mark.TRACEBACK, Weight.SYMPTOM, r"""
         Traceback \(most recent call last\)

@@ -6,7 +6,7 @@ from muster.diagnosis.signature import Weight, rows
 ROWS = (
     *rows("numerics", Weight.ROOT, r"""
         \bloss\b( value)? (is|was|became) (nan|inf|infinite|not finite|non.?finite)\b
-        \bloss\b( value)? (becomes|went|has become|turned) (nan|inf|infinite|not finite|non.?finite)\b
+        \bloss\b( value)? (becomes?|went|has become|turned) (nan|inf|infinite|not finite|non.?finite)\b
         \b(nan|inf)s? (or (inf|nan)s? )?(training )?(loss|gradient|grad.?norm|logits)\b(?! ?[:=] ?0\b)
         \bnon.?finites? (or (inf|nan)s? )?(training )?(loss|gradient|grad.?norm|logits)\b(?! ?[:=] ?0\b)
         \binfinites? (or (inf|nan)s? )?(training )?(loss|gradient|grad.?norm|logits)\b(?! ?[:=] ?0\b)
@@ -24,6 +24,8 @@ ROWS = (
         to satisfy the constraint .*found invalid values
         Assertion.*\b(isnan|isfinite)\b
         too many (consecutive )?(nan|skipped|overflow)
+        (?-i:\b(NaN|Nan|NonFinite|Divergence)\w*(Error|Exception)\b)
+        gradients are inconsistent between workers|Error: .*\b(grad\w*|loss)\b.* (overflow|explod|diverg)
         iterations in a row due to Overflow|Attempted loss scale: [01](\.0)?, reducing to [01](\.0)?\b
         \b(loss|grad\w*)\b[^.]{0,40} (is|was|are|became) (nan|inf|not finite|non.?finite)\b
         (Runtime|Value|Assertion)Error: .*(?<![\w'"=-])(nans?|non.?finite|not finite)(?![\w'"])
@@ -68,7 +70,7 @@ ROWS = (
     """),
     # Says nothing of what was awaited.
     *rows("user_error", Weight.SYMPTOM, r"""
-        \bTimeoutError(:|\s*$)|TimeoutExpired:
+        TimeoutError(:|\s*$)|TimeoutExpired:
     """),
     # A supervisor says that a process is gone, and not why.
     *rows("user_error", Weight.NOTICE, r"""
