@@ -38,6 +38,7 @@ def test_steps_that_the_script_stops_or_makes_good(slurm):
         serve first; scancel $SLURM_JOB_ID.0; wait
         serve second; kill $!; wait
         srun false || srun true
+        /usr/bin/srun false || true
         serve third
         """,
     )
@@ -46,8 +47,6 @@ def test_steps_that_the_script_stops_or_makes_good(slurm):
 
 
 def test_a_step_that_goes_round_the_stand_in_is_noticed(slurm):
-    slurm.write("job.sh", "#!/bin/bash\n/usr/bin/srun false || true\necho DONE")
-    assert slurm.json("run", "job.sh")[0]["state"] == "succeeded"
     slurm.write("job.sh", "#!/bin/bash\n/usr/bin/srun false\necho DONE")
     assert slurm.json("run", "job.sh")[0]["state"] == "failed"
 
@@ -131,28 +130,41 @@ srun bash -c "$LAUNCHER ranks.py --tag 'a b'"
 """
 
 
-@pytest.mark.parametrize(
-    ("launch", "names"),
-    [
-        (TORCHRUN, "RANK LOCAL_RANK WORLD_SIZE"),
-        ('#SBATCH --ntasks=4\nARGS="--lr 3e-4"\nsrun python ranks.py $ARGS', "SLURM_PROCID SLURM_LOCALID"),
-        ("#SBATCH --ntasks=4\ntouch once\nsrun python ranks.py", "SLURM_PROCID SLURM_NTASKS"),
-    ],
-    ids=["per node", "per rank", "per job"],
-)
-def test_ranks_receive_the_same_before_and_after_import(slurm, launch, names):
+def write_and_import(slurm, launch, names):
     directive, _, body = launch.strip().partition("\n")
     slurm.write("ranks.py", RANKS.format(names=names))
     slurm.write(
         "job.sh", f"#!/bin/bash\n#SBATCH -N2 -c2 --gres=gpu:2 -o seen\n{directive}\nexport NOTE='a b'\n{body}"
     )
-    slurm.run("sbatch", "job.sh")
     slurm.write("job.yaml", slurm.muster("import", "job.sh").stdout)
+
+
+def seen(log):
+    return sorted(re.findall(r"seen (\[.*)", log))
+
+
+def test_an_imported_torchrun_still_spans_the_nodes(slurm):
+    write_and_import(slurm, TORCHRUN, "RANK LOCAL_RANK WORLD_SIZE")
+    rest = ["4", "a b", "2", "0,1", "--tag", "a b", str(slurm.path)]
+    log = slurm.muster("run", "--on", "slurm", "job.yaml").stdout
+    assert seen(log) == [ascii([str(rank), str(rank % 2), *rest]) for rank in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("launch", "names"),
+    [
+        ('#SBATCH --ntasks=4\nARGS="--lr 3e-4"\nsrun python ranks.py $ARGS', "SLURM_PROCID SLURM_LOCALID"),
+        ("#SBATCH --ntasks=4\ntouch once\nsrun python ranks.py", "SLURM_PROCID SLURM_NTASKS"),
+    ],
+    ids=["per rank", "per job"],
+)
+def test_ranks_receive_the_same_before_and_after_import(slurm, launch, names):
+    write_and_import(slurm, launch, names)
+    slurm.run("sbatch", "job.sh")
     slurm.wait_until(lambda: not slurm.run("squeue", "-h").stdout)
-    before = sorted(re.findall(r"seen \[.*", (slurm.path / "seen").read_text()))
-    after = sorted(re.findall(r"seen \[.*", slurm.muster("run", "--on", "slurm", "job.yaml").stdout))
+    before = seen((slurm.path / "seen").read_text())
     assert len(before) == 4
-    assert after == before
+    assert seen(slurm.muster("run", "--on", "slurm", "job.yaml").stdout) == before
 
 
 def test_a_script_that_requeues_itself_runs_again(slurm):
