@@ -297,3 +297,9 @@ def test_a_program_in_place_of_a_job_file(name, text):
     Path(name).write_text(text)
     with pytest.raises(MusterError, match="is a program, not a job file; put -- before"):
         spec.load(name)
+
+
+def test_a_variable_that_extends_itself_draws_a_warning():
+    env = {"PATH": "/opt/bin:$PATH", "LIB": "${LIB}:/opt", "A": "$AB", "PRICE": "$5"}
+    warnings = compile_job({"run": "x", "env": env}).warnings
+    assert [line.split(",")[0] for line in warnings] == ["env.PATH holds $PATH", "env.LIB holds $LIB"]

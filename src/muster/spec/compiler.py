@@ -257,6 +257,7 @@ def _warnings(document: Node, expanded: sweep.Sweep, plans: list[Plan]) -> Itera
     environments = {(g.name, tuple(g.env.items())): g.env for plan in plans for g in plan.groups}
     for (group, _), env in environments.items():
         yield from env_faults.warnings(env)
+        yield from env_faults.unexpanded(env)
         for name, value in env.items():
             if looks_like_credential(name, value):
                 own = ("services", group, "env", name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 
 # PyTorch read these without the TORCH_ prefix until 2.2.
@@ -17,6 +18,13 @@ _INERT = {
 
 def warnings(env: Mapping[str, str]) -> list[str]:
     return [message for _, message in faults(env)]
+
+
+def unexpanded(env: Mapping[str, str]) -> Iterator[str]:
+    """`PATH: /opt/bin:$PATH` is a habit from the shell, and loses the old value."""
+    for name, value in env.items():
+        if re.search(rf"\$\{{?{re.escape(name)}\b", value):
+            yield f"env.{name} holds ${name}, but `env` values are literal; export it in `setup` instead"
 
 
 def faults(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
