@@ -3,6 +3,7 @@
 import argparse
 import collections
 import shutil
+import signal
 import sys
 import textwrap
 import time
@@ -69,6 +70,7 @@ def main():
     args, began = arguments(), time.monotonic()
     seeds = collections.deque(args.seeds or range(args.first, args.first + args.count))
     outcomes = {}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ThreadPoolExecutor(args.labs) as pool:
         labs = [pool.submit(work_through, seeds, outcomes) for _ in range(min(args.labs, len(seeds)))]
         try:

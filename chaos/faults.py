@@ -192,7 +192,8 @@ def truncate(trial):
     if record.name in ("submission.json", "plans.jsonl"):  # nothing else says what the job was
         trial.open_gate_soon()
         time.sleep(trial.scenario.hold + 1)
-        record.write_bytes(whole)
+        with contextlib.suppress(FileNotFoundError):  # a submission that is refused leaves nothing
+            record.write_bytes(whole)
     return True
 
 
