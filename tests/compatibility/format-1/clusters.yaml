@@ -1,0 +1,2 @@
+clusters:
+  hopper: {backend: slurm, defaults: {time: 5m}}
