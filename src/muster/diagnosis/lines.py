@@ -47,11 +47,12 @@ _HANDLED = re.compile(
     re.IGNORECASE,
 )
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
-# Before a match, these make it a quotation: a command, code, advice, a setting, or a model's input or output.
+# Before a match, these make it a quotation: a command, code, advice, a setting, history, or a model's text.
 _QUOTATION = re.compile(
     r"^(?:\s*\d+: )?(?:\++ |\s*# |\$ )|File \".*\", line \d|\b(?:e?grep|echo) +[-'\"]"
     r"|(?:^|[\]:] |│|  )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
     r"|(?:[Pp]otential|[Pp]ossible) (?:root )?(?:causes|reasons)|can happen (?:if|when)|^\s*(?:\(\d\)|\d\.) "
+    r"|\b(?i:previous|earlier) (?:(?:job|run|attempt)\b|$)|\b[Rr]esum(?:ing|ed) (?:\w+ ){0,4}after "
     r"|::test_|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
@@ -97,8 +98,7 @@ def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue |
     if clue:
         return clue
     for row, match in marks:
-        quoted = row.meaning in (Mark.FINISH, Mark.TRACEBACK) and _is_mention(text, match.start(), len(text))
-        if not (quoted or (row.meaning is Mark.TRACEBACK and _is_quiet(text, match.start()))):
+        if _holds(row.meaning, text, match.start()):
             return _clue(number, text, row, match)
     return None
 
@@ -169,6 +169,15 @@ def _exception(number: int, text: str, raised: re.Match[str], clue: Clue | None)
     # PyTorch adds this prefix in its hook for uncaught exceptions.
     clue.fatal = clue.fatal or bool(re.search(r"\[rank\d+\]: $", head))
     return clue
+
+
+def _holds(mark: str | Mark, text: str, start: int) -> bool:
+    """Whether a line that has a mark's words also has its meaning."""
+    if mark is Mark.PROGRESS:
+        return "wandb: " not in text  # its closing summary repeats the last loss, even after a crash
+    if mark is Mark.TRACEBACK and _is_quiet(text, start):
+        return False
+    return mark not in (Mark.FINISH, Mark.TRACEBACK) or not _is_mention(text, start, len(text))
 
 
 def _is_mention(text: str, start: int, end: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from muster.diagnosis.aftermath import without_aftermath
 from muster.diagnosis.clue import STOPS, Clue
@@ -16,6 +17,7 @@ _LAST_WORDS_LINES = 12  # a message that is no exception shows a failure only if
 _OFTEN_CAUGHT = frozenset({"environment", "network", "rendezvous"})
 _SELDOM_CAUGHT = frozenset({"gpu_oom", "host_oom", "cuda_error", "gpu_fault"})
 _FOLLOW_A_DEATH = frozenset({"rendezvous", "collective_timeout", "crash"})
+_FOLLOW_A_NAN = frozenset({"numerics", "user_error", "cuda_error", "cancelled"})
 _SURVIVABLE = _OFTEN_CAUGHT | {"disk", "gpu_oom", "shared_memory"}
 
 
@@ -33,6 +35,9 @@ def root_cause(timeline: Timeline, *, died: bool = False) -> Clue | None:
     if best is None or is_echo(best) or best.meaning == "cancelled":
         # Other ranks can work on after one has died, so look further back.
         older = [clue for clue in timeline.failures if _still_counts(clue, best, died)]
+        if older and not recent:  # the steps that end the log came out of a buffer
+            root = root_cause(timeline.until(older[-1]), died=True)
+            return root and replace(root, age=root.age + older[-1].age)
         return _heaviest([*without_aftermath(older), *recent], timeline)
     return best
 
@@ -48,7 +53,7 @@ def _shows_failure(clue: Clue, timeline: Timeline) -> bool:
         return False
     if clue.weight is Weight.SITE or clue.is_death:
         return True
-    if clue.age or clue.weight is Weight.HINT:
+    if clue.weight is Weight.HINT or (clue.age and not timeline.ends_on_a_bar):
         return False
     if clue.fatal or clue.exception or clue.weight in (Weight.WAIT, Weight.STOP):
         return True
@@ -59,7 +64,9 @@ def _shows_failure(clue: Clue, timeline: Timeline) -> bool:
 
 def _is_teardown(clue: Clue) -> bool:
     """Whether a good run may say this after its work is done, as peers leave and servers are stopped."""
-    if clue.meaning in ("cancelled", "network", "rendezvous") or clue.weight is Weight.NOTICE:
+    if clue.meaning in ("network", "rendezvous"):
+        return clue.weight < Weight.ERROR or not clue.exception
+    if clue.meaning == "cancelled" or clue.weight is Weight.NOTICE:
         return True
     return not clue.status and clue.weight < (Weight.WAIT if clue.fatal else Weight.ERROR)
 
@@ -99,16 +106,19 @@ def _heaviest(clues: Sequence[Clue], timeline: Timeline) -> Clue | None:
 def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
     """Start-up is full of warnings and missing commands that stop nothing. A real one is the next to die."""
     kept: list[Clue] = []
-    ended_otherwise = False
+    ending = None  # the next failure's cause, unless it could be this one's echo
     for clue in reversed(clues):
         distance = (kept[-1].line if kept else last_line) - clue.line
         far = distance > _ADJACENT_LINES
-        if clue.is_remark and clue.meaning == "environment" and (far or ended_otherwise):
+        if clue.is_remark and clue.meaning == "environment" and (far or ending):
+            continue
+        if clue.is_remark and clue.meaning == "numerics" and ending not in (None, *_FOLLOW_A_NAN):
             continue
         if clue.is_remark and clue.weight is Weight.HINT and (far or clue.age):
             continue
         if clue.meaning != "environment" and (clue.weight >= Weight.STOP or clue.status):
-            ended_otherwise = clue.weight >= Weight.STOP and clue.meaning not in _FOLLOW_A_DEATH
+            its_own = clue.weight >= Weight.STOP and clue.meaning not in _FOLLOW_A_DEATH
+            ending = clue.meaning if its_own else None
         kept.append(clue)
     return kept[::-1]
 

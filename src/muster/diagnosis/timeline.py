@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from copy import copy
 from dataclasses import replace
 
 from muster.diagnosis.clue import Clue, Origin
@@ -29,6 +30,7 @@ class Timeline:
         self.failures: list[Clue] = []
         self.places: list[Clue] = []
         self.finished = False  # the work was complete before the failures began
+        self.ends_on_a_bar = False  # a progress bar is drawn once more as its program dies
         self.last_line = 0
         self.steps = 0
         self._last_step_line = 0
@@ -59,6 +61,13 @@ class Timeline:
         for clue in self.failures:
             clue.age += self.steps
 
+    def until(self, last: Clue) -> Timeline:
+        """A closed timeline as it stood before the work that followed `last`."""
+        past = copy(self)
+        past.failures = [replace(one, age=one.age - last.age) for one in self.failures if one.age >= last.age]
+        past.last_line = past.failures[-1].line
+        return past
+
     def _failure(self, clue: Clue) -> None:
         if clue.exception or clue.meaning == "cancelled":
             prefaces = self._take_prefaces(clue)
@@ -88,12 +97,14 @@ class Timeline:
     def _mark(self, mark: Mark, clue: Clue) -> None:
         if mark is Mark.PROGRESS:
             self._step(clue.line)
+            self.ends_on_a_bar = "%|" in clue.text
         elif mark is Mark.FINISH:
             self._finish()
         elif mark is Mark.RECOVERY:
             self._recover(clue)
         elif mark in (Mark.RESTART, Mark.START):
             self.places.append(clue)
+            self.finished = self.finished and mark is not Mark.START
             if self.failures:
                 self._restarted_at = clue.line
                 self._announced = self._announced or mark is Mark.RESTART

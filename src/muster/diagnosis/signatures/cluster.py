@@ -21,6 +21,7 @@ ROWS = (
         spot instance.* (terminated|reclaimed|interrupted|stopped)|SpotInterrupt|SpotInstanceTermination
         instance-terminated-no-capacity|instance-action.*(terminate|stop)
         Spot ITN\b|Instance (will|is going to) be interrupted|INTERRUPTED_BY_NO_CAPACITY|SpotEviction
+        \binterrupted\b.*\b(spot|insufficient capacity)\b
         Host EC2 .*terminated
         terminated in response to imminent node shutdown|EvictionByEvictionAPI
         preemption (notice|signal|event|warning)\W+(was )?(received|detected)
@@ -120,6 +121,7 @@ ROWS = (
         Detected KeyboardInterrupt
         Received \S+ death signal
         SignalException: Process \d+ got signal
+        SIGTERMException
         The operation was canceled
         ^Aborted!\s*$
         \*\*\* STEP \S+ ON \S+ CANCELLED AT

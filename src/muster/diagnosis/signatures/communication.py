@@ -13,6 +13,11 @@ ROWS = (
         Error initializing torch\.distributed using .*rendezvous
         Failed to add port to server|port \d+ is (already )?(in use|not available)
         Stop_waiting response is expected|Ping failed, invalid value returned from server
+        Failed to start RPC server
+    """),
+    # NCCL gives this as the detail of an "invalid usage".
+    *rows("network", Weight.ROOT, r"""
+        Error: network \w+ not found
     """),
     *rows("network", Weight.ERROR, r"""
         connectFullMesh failed
@@ -31,7 +36,8 @@ ROWS = (
         Failed to initialize any NET plugin
         (socketStartConnect|socketPollConnect).*(route|unreach|timed out|abort)
         (socketConnect|Connect to \S+ failed).*(route|unreach|timed out|abort)
-        (?<!errno: 113 - )No route to host|(?<!errno: 10\d - )Network is (unreachable|down)|Host is unreachable
+        (?<!errno: 113 - )No route to host|(?<!errno: 10\d - )Network is (unreachable|down)
+        Host is unreachable
         (socketProgress\w*|Call to (recv|send|connect)|Net ?: |Read error|Write error).*Connection timed out
         socket(Start|Poll)Connect.*(exceeded (retries|timeouts)|returned 11[03])|wrong magic \w+ !=
         mlx5.*(CQE error|error cqe)|local (catastrophic|access violation) .*error
@@ -93,7 +99,7 @@ ROWS = (
         waiting for all nodes to join
         Cannot provide a placement group.*within|workers? (failed to|did not) join
         Timed out after \d+ seconds waiting for clients
-        Timed out initializing process group|Timed out waiting for .*to (join|connect|register)
+        Timed out initializing process group|Timed out waiting for .*to (join|connect|register|start)
         Rendezvous(Timeout|State)Error|rendezvous (has )?timed out
         DistStoreError|\bSocket Timeout\b|wait timeout after \d+ ?ms
         connect\(\) timed out

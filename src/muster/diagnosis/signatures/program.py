@@ -11,7 +11,7 @@ ROWS = (
         \bnon.?finites? (or (inf|nan)s? )?(training )?(loss|gradient|grad.?norm|logits)\b(?! ?[:=] ?0\b)
         \binfinites? (or (inf|nan)s? )?(training )?(loss|gradient|grad.?norm|logits)\b(?! ?[:=] ?0\b)
         \b(found|detected|encountered|got|unexpected( result)?) (an? )?(nan|inf|non.?finite)s?\b(?! ?[:=])
-        \b(nan|inf)s?( values?)?( (is|was|were))? (detected|found|encountered)\b
+        \b(nan|inf)s?( values?)?( (is|was|were))? (detected|found|encountered)\b(?! in input tensor)
         \b(nan|inf)s? in (the )?(local )?(forward|loss|grad|logits|output|activation|weights)
         contains? (either )?\W?(nan|inf|infinity|non.?finite)s?\b
         returned nan values|had (NaN|Inf) values|invalid value \(nan\)
@@ -101,10 +101,11 @@ ROWS = (
         (?<!\S)(?P<host>[\w.-]+): rank (?P<rank>\d+) (died from|exited with code) (?P<status>(signal )?\d+)
         Child process with PID \d+ terminated with code (?P<status>-?\d+)
     """, fatal=True),
+    # vLLM reports the SIGTERM that it sent its own workers as "died, exit code: -15".
     *rows("user_error", Weight.SYMPTOM, r"""
         (died|killed) (with|by|on) <?(?P<status>Signals\.\w+|signal:? \d+|(signal )?SIG[A-Z]+)
         (terminated|exited) (with|by|on) <?(?P<status>Signals\.\w+|signal:? \d+|(signal )?SIG[A-Z]+)
-        \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}?(?P<status>-?\d+)\b
+        \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}?(?P<status>-?\d+)\b(?<!died, exit code: -15)
         \b(failed|terminated|finished|ended) with (return |error )?code\W{1,3}?(?P<status>-?\d+)\b
     """),
 )
