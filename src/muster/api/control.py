@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import time
@@ -10,12 +11,14 @@ from dataclasses import dataclass
 
 from muster.api import home
 from muster.api.home import Selection
-from muster.api.watch import Watch
+from muster.api.watch import Seen, Watch
 from muster.backends import connection
 from muster.record import codec
-from muster.record.errors import MusterError
+from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import SubmissionFolder
 from muster.record.plan import Plan
+
+_REMINDER = 10.0
 
 
 def select_to_cancel(names: Sequence[str]) -> list[Selection]:
@@ -41,6 +44,24 @@ def cancel(selections: Sequence[Selection]) -> None:
     for selection in selections:
         submission = selection.submission
         connection.agent(submission.head, submission.cluster).cancel(submission.folder, selection.indices)
+
+
+class Cancelling(Watch):
+    """Cancels runs and watches them end. One that was launched just after the request is asked again."""
+
+    def __init__(self, selections: Sequence[Selection]) -> None:
+        cancel(selections)
+        super().__init__(selections)
+        self._asked = time.monotonic()
+
+    def look(self) -> list[Seen]:
+        runs = super().look()
+        if time.monotonic() - self._asked > _REMINDER:
+            live = (Selection(run.submission, [run.index]) for run in runs if not run.record.done)
+            with contextlib.suppress(Unreachable):
+                cancel(home.merge(live))
+            self._asked = time.monotonic()
+        return runs
 
 
 @dataclass

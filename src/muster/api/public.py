@@ -37,8 +37,8 @@ class Run:
         return watch.runs[0].record
 
     def cancel(self) -> RunRecord:
-        control.cancel([self._selection])
-        return self.wait()
+        *_, [run] = control.Cancelling([self._selection]).until_done()
+        return run.record
 
     def rerun(self) -> bool:
         """Submit it again if it has ended without success, and say whether that was so."""

@@ -130,12 +130,15 @@ class Watch:
         if unreachable and os.path.exists(SubmissionFolder(submission.folder).plans):
             with contextlib.suppress(MusterError):  # a shared file system may hold their verdicts
                 self._read(self.here, runs)
+        gone = False  # any other trouble in reading a record says nothing about the run
+        with contextlib.suppress(MusterError):
+            gone = not unreachable and self.agent(submission).is_removed(submission.folder)
         for run in runs:
             known = run.record if run.record is not _UNREAD else self._recall(run) or _blank(run)
             run.record = known
             if not known.done:
-                known.state, known.reason = "unknown" if unreachable else "lost", str(error)
-                known.cause, known.finishing = None if unreachable else "unknown", False
+                known.state, known.reason = "lost" if gone else "unknown", str(error)
+                known.cause, known.finishing = "unknown" if gone else None, False
         if unreachable and submission.cluster.backend == "ssh":
             self._hear_witnesses([run for run in runs if not run.record.done])
         return None

@@ -33,12 +33,9 @@ def wait(names: Sequence[str], as_json: bool) -> None:
 def cancel(names: Sequence[str], as_json: bool) -> None:
     """Stop runs, with their grace, and wait for that."""
     from muster.api import control
-    from muster.api.watch import Watch
     from muster.cli.following import follow
 
-    selections = control.select_to_cancel(names)
-    control.cancel(selections)
-    watch = Watch(selections)
+    watch = control.Cancelling(control.select_to_cancel(names))
     follow(watch, None, sys.stdout.buffer, outlast_reader=True)
     verdicts.announce([run.record for run in watch.runs], as_json)
 

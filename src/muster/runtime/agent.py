@@ -15,7 +15,7 @@ from typing import Any
 
 from muster.record import codec, files
 from muster.record.errors import MusterError, Unreachable
-from muster.record.layout import Root, RunFolder
+from muster.record.layout import Root, RunFolder, SubmissionFolder
 from muster.record.plan import Plan
 from muster.record.progress import Launch, Predecessor
 from muster.record.store import Store
@@ -88,6 +88,13 @@ class Agent:
     def is_tending(self, folder: str) -> bool:
         """Whether the process or job that makes a sweep's last uploads is still to finish."""
         return self.reader.is_tending(self.store(folder))
+
+    def is_removed(self, folder: str) -> bool:
+        try:
+            os.stat(SubmissionFolder(folder).record)
+        except FileNotFoundError:
+            return True
+        return False
 
     def cancel(self, folder: str, indices: list[int] | None) -> None:
         control.cancel(self.store(folder), indices)

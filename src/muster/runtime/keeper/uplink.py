@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from muster.runtime.wire import Message
 
 _CHUNK = 256 << 10
+_DOORS = "/tmp"  # not the run's folder: a socket's path is limited to about 100 bytes, and NFS may refuse one
 
 
 class Uplink:
@@ -32,9 +33,11 @@ class Uplink:
             os.dup2(null, descriptor)
         os.close(null)
         if token:
-            os.mkdir(os.path.dirname(_door(token)), 0o700)
+            # Any user can read the token in `ps`, and could take a name that followed from it alone.
+            folder = f"{_DOORS}/muster-{token}.{os.urandom(8).hex()}"
+            os.mkdir(folder, 0o700)
             self.door = socket.socket(socket.AF_UNIX)
-            self.door.bind(_door(token))
+            self.door.bind(f"{folder}/keeper")
             self.door.listen()
 
     def say(self, message: Message) -> None:
@@ -86,8 +89,6 @@ def hand_over(token: str) -> bool:
     """Give this session's streams to the keeper that already runs, if one does, and wait for its end."""
     with socket.socket(socket.AF_UNIX) as door:
         try:
-            if os.lstat(os.path.dirname(_door(token))).st_uid != os.getuid():
-                return False
             door.connect(_door(token))
             socket.send_fds(door, [b"!"], [0, 1])
             door.recv(1)
@@ -98,11 +99,15 @@ def hand_over(token: str) -> bool:
 
 def remove_door(token: str) -> None:
     with contextlib.suppress(OSError):
-        os.unlink(_door(token))
-    with contextlib.suppress(OSError):
-        os.rmdir(os.path.dirname(_door(token)))
+        door = _door(token)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(door)
+        os.rmdir(os.path.dirname(door))
 
 
 def _door(token: str) -> str:
-    # Not in the run's folder: a socket's path is limited to about 100 bytes, and NFS may refuse one.
-    return f"/tmp/muster-{token}/keeper"
+    for name in (name for name in os.listdir(_DOORS) if name.startswith(f"muster-{token}.")):
+        with contextlib.suppress(FileNotFoundError):
+            if os.lstat(f"{_DOORS}/{name}").st_uid == os.getuid():
+                return f"{_DOORS}/{name}/keeper"
+    raise FileNotFoundError
