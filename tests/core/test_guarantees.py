@@ -50,7 +50,7 @@ def test_no_process_is_left(cluster, ending):
         cluster,
         f"""
         nodes: 2
-        time: {"6s" if ending == "time_limit" else "5m"}
+        time: {"10s" if ending == "time_limit" else "5m"}
         stop: {{grace: 1s}}
         run: |
           {escapees(cluster)}

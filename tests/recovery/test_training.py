@@ -26,9 +26,14 @@ def undisturbed(tmp_path_factory):
         return weights(local, "train")
 
 
-def start(cluster, *flags, pause=0.2):
+def submit(cluster, *flags, pause=0.2):
     cluster.copy(EXAMPLES / "train")
     cluster.muster("submit", *JOB, *RETRY, "--on", cluster.on, *flags, "--", "--pause", pause)
+
+
+def start(cluster, *flags):
+    """Submit, and wait until there is a checkpoint."""
+    submit(cluster, *flags)
     wait_until(lambda: '"step": 11,' in logs(cluster, "train"), 200)
     return status(cluster, "train")
 
@@ -62,7 +67,7 @@ def test_a_preemption(slurm, undisturbed):
 
 def test_a_time_limit(slurm, undisturbed):
     # Slurm's own limit of a minute, with the signal 30 s before it: less than the steps' pauses take.
-    start(slurm, "--time", "1m", "--set", "stop={signal: USR1, grace: 30s}", pause=0.8)
+    submit(slurm, "--time", "1m", "--set", "stop={signal: USR1, grace: 30s}", pause=0.8)
     assert_resumed(slurm, undisturbed, "time_limit")
 
 

@@ -140,3 +140,8 @@ def test_any_file_gives_records_or_a_message(tmp_path_factory, data):
         assert all(isinstance(record, dict) for record in read_table(path))
     except MusterError as error:
         assert "any.csv" in str(error)
+
+
+def test_a_spreadsheets_total_is_no_result(tmp_path):
+    (tmp_path / "results.csv").write_text("model,tokens_per_s\na,10\nb,20\nTotal,30\n")
+    assert [row["tokens_per_s"] for row in read_table(tmp_path / "results.csv")] == [10, 20]

@@ -81,12 +81,19 @@ def _csv_records(text: str, path: Path) -> list[Fields]:
     for at, cells in body:
         if any(cells[len(header) :]):
             raise MusterError(f"{path}:{at}: {len(cells)} cells under a header of {len(header)}")
+    if len(body) > 1 and _is_total(body[-1][1]):
+        body.pop()
     point = _decimal_point(body, delimiter, path)
     return [
         {name: cell_value(cell, point) for name, cell in zip(header, cells, strict=False) if name}
         for _, cells in body
         if cells != lines[start][1]
     ]
+
+
+def _is_total(cells: list[str]) -> bool:
+    """A spreadsheet's sum would otherwise be ranked as the best result."""
+    return cells[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum")
 
 
 def _is_comment(cells: list[str]) -> bool:

@@ -137,7 +137,7 @@ def skip(store: Store, launch: Launch, indices: Iterable[int], reason: str) -> N
     for index in skipped:
         store.request_stop(index, launch.number, "skipped", reason)
     if store.submission.cluster.backend == "slurm" and not launch.allocation:
-        from muster.runtime.slurm.standing import Submitted
+        from muster.runtime.status.scheduler import Submitted
 
         _withdraw(map(Submitted(store, launch).job_ids.get, skipped))
 

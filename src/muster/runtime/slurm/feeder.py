@@ -91,8 +91,8 @@ class Feeder:
         return self.sbatch(request, self._script("turn.sh"), *args)
 
     def sbatch(self, request: options.Options, script: str, *args: object) -> str:
-        # Relative to --chdir, since Slurm would read a % in the folder's path as a pattern.
-        output = "slurm-%A_%a.out" if "array" in request else "slurm-%j.out"
+        folder = self.store.folder.path.replace("%", "%%")
+        output = f"{folder}/slurm-{'%A_%a' if 'array' in request else '%j'}.out"
         request = {"output": output, **request, "chdir": self.store.folder.path}
         return commands.sbatch(options.words(request), script, *args, environ=self.environ)
 

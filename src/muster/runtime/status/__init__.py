@@ -1,0 +1,5 @@
+"""Where runs stand. Absence never means success."""
+
+from muster.runtime.status.reader import Reader, predecessors
+
+__all__ = ["Reader", "predecessors"]

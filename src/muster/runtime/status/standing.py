@@ -1,0 +1,146 @@
+"""What a run's records alone say of it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from muster.record import files
+from muster.record import store as records
+from muster.record.outcome import RunRecord, Verdict
+from muster.record.progress import Launch, Progress
+from muster.record.states import FINAL_STATES
+from muster.record.store import Store
+from muster.runtime import inquest
+from muster.runtime.halt import verdict_for
+from muster.runtime.keeper import processes
+
+if TYPE_CHECKING:
+    from muster.runtime.status.scheduler import Submitted
+
+
+@dataclass
+class Standing:
+    """One run, as the reader works on it."""
+
+    store: Store
+    index: int
+    record: RunRecord
+    launch_number: int
+    progress: Progress | None  # of that launch
+    launch: Launch | None = None  # read only for runs that may still be live
+    submitted: Submitted | None = None
+    claimed: bool = False  # before anything was asked about processes or jobs
+
+
+def from_records(store: Store, indices: Iterable[int] | None) -> Iterable[Standing]:
+    submission = store.submission
+    launches = _Launches(store)
+    for index in range(len(submission.points)) if indices is None else indices:
+        record, progress = store.blank_record(index), store.progress(index)
+        number = progress.launch if progress else 1
+        if not (progress and progress.state == "succeeded"):  # which is never launched again
+            number = launches.newest_with(index, number)
+        if progress and progress.launch < number:
+            record.attempts, progress = progress.attempt, None
+        standing = Standing(store, index, record, number, progress)
+        if progress:
+            describe(record, progress, store, index)
+        if not record.done:
+            _look_closer(standing, launches)
+        yield standing
+
+
+def _look_closer(standing: Standing, launches: _Launches) -> None:
+    store, index, record, number = standing.store, standing.index, standing.record, standing.launch_number
+    run = store.run(index)
+    if record.state not in FINAL_STATES and os.path.isdir(run.path):
+        if inferred := records.load(Verdict, run.inferred(number)):
+            record.reason = None
+            return conclude(record, inferred)
+        # The request is read first: a conductor that claims the run later finds it, and starts nothing.
+        request = store.stop_request(index, number)
+        standing.claimed = os.path.exists(run.claim(number, 0))
+        if request and not standing.claimed:
+            record.reason = request["reason"]
+            return conclude(record, requested(request))
+    standing.launch = launches.get(number)
+    if not standing.launch:
+        if record.state not in FINAL_STATES:
+            record.state, record.reason = "unknown", f"{store.folder.launch(number)} is missing or damaged"
+            if time.time() - store.submission.created > 5 and not (
+                standing.progress and _is_alive(standing.progress)
+            ):
+                conclude(record, inquest.lost(record.reason))
+        return None
+    if store.submission.cluster.backend == "slurm" and not standing.launch.allocation:
+        standing.submitted = launches.submitted(standing.launch)
+    return None
+
+
+def _is_alive(progress: Progress) -> bool:
+    return processes.is_alive(progress.conductor) is not False
+
+
+class _Launches:
+    """A submission's launches, each read once at most."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._launches: dict[int, Launch | None] = {}
+        self._members: dict[int, set[int]] = {}
+        self._submitted: dict[int, Submitted] = {}
+
+    @functools.cached_property
+    def count(self) -> int:
+        return self.store.launch_count(1)
+
+    def get(self, number: int) -> Launch | None:
+        if number not in self._launches:
+            launch = self._launches[number] = records.load(Launch, self.store.folder.launch(number))
+            self._members[number] = set(launch.indices if launch else ())
+        return self._launches[number]
+
+    def newest_with(self, index: int, at_least: int) -> int:
+        later = range(self.count, at_least, -1)
+        return next(
+            (number for number in later if self.get(number) and index in self._members[number]), at_least
+        )
+
+    def submitted(self, launch: Launch) -> Submitted:
+        from muster.runtime.status.scheduler import Submitted
+
+        if launch.number not in self._submitted:
+            self._submitted[launch.number] = Submitted(self.store, launch)
+        return self._submitted[launch.number]
+
+
+def describe(record: RunRecord, progress: Progress, store: Store, index: int) -> None:
+    record.state, record.reason, record.attempts = progress.state, progress.reason, progress.attempt
+    record.hosts, record.job_id, record.services = progress.hosts, progress.job_id, progress.services
+    record.started, record.ended, record.finishing = progress.started, progress.ended, progress.finishing
+    record.gpus, record.gpu_name, record.hooks = progress.gpus, progress.gpu_name, progress.hooks
+    if progress.started:
+        running = max(time.time() - progress.attempt_started, 0) if progress.attempt_started else 0
+        record.elapsed = progress.elapsed + running
+    if progress.verdict and progress.state in FINAL_STATES:
+        conclude(record, progress.verdict)
+    if progress.has_uploads:
+        record.uploads = (files.read_json(store.run(index).uploads) or {}).get("uploads", [])
+
+
+def conclude(record: RunRecord, verdict: Verdict) -> None:
+    vars(record).update(vars(verdict))
+    record.services = {}
+    if record.started and not record.ended:
+        record.elapsed = None  # nobody saw it end
+
+
+def requested(request: dict[str, str]) -> Verdict:
+    if request["state"] == "cancelled":
+        return verdict_for("cancelled", request["reason"])
+    return Verdict("skipped", evidence=request["reason"])
