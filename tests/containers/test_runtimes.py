@@ -190,6 +190,18 @@ def test_services_inherit_the_container_and_get_their_own_gpus(seat):
     seat.assert_nothing_left()
 
 
+@pytest.mark.parametrize("seat", ["slurm-podman"], indirect=True)
+def test_a_service_can_have_a_container_of_its_own(seat):
+    serve = ["sh", "-c", "echo $COLOR > served; busybox httpd -f -p $MUSTER_PORT"]
+    services = {"web": {"container": seat.container, "run": serve, "ready": {"tcp": True}}}
+    job = seat.job("echo $COLOR > outside", nodes=1, container=None, services=services)
+
+    seat.cluster.muster("run", *job)
+
+    assert [(seat.cluster.path / name).read_text() for name in ("served", "outside")] == ["image\n", "\n"]
+    seat.assert_nothing_left()
+
+
 def test_processes_out_of_the_hosts_reach_are_signalled_through_the_engine(slurm, lab):
     """As root's are under a Docker engine. On the lab all are in reach, so this calls that path by itself."""
     script = slurm.write(

@@ -130,3 +130,9 @@ def test_diagnosing_musters_own_job_reads_its_tasks_logs(slurm):
     record = run(slurm, "nodes: 2\nper: rank\nrun: exit $((RANK * 9))\n")
     [found] = slurm.json("diagnose", "--job", record["job_id"])
     assert (found["rank"], found["host"]) == (1, record["hosts"][1])
+
+
+def test_inside_salloc_a_script_and_its_hook_run_on_the_nodes(slurm):
+    slurm.write("job.yaml", "nodes: 2\nper: job\nrun: srun -N2 -n2 hostname\nhooks: {always: hostname}\n")
+    printed = slurm.run("salloc", "-N2", "muster", "run", "job.yaml", "--on", "slurm").stdout.splitlines()
+    assert sorted(printed) == ["[hook.always] node1", "node1", "node2"]

@@ -34,13 +34,14 @@ def test_failures_pruning_and_a_rerun(cluster):
     assert cluster.muster("wait", name, check=False).returncode != 0
     points = {record["label"]: record for record in cluster.json("status", name)}
     assert {label: record["cause"] or record["state"] for label, record in points.items()} == {
-        "n-1_mbz-1": "succeeded", "n-1_mbz-2": "gpu_oom", "n-1_mbz-4": "skipped", "n-1_mbz-8": "skipped",
-
-            "n-2_mbz-1": "user_error",
-            "n-2_mbz-2": "succeeded",
-            "n-2_mbz-4": "gpu_oom",
-            "n-2_mbz-8": "skipped"
-        ,
+        "n-1_mbz-1": "succeeded",
+        "n-1_mbz-2": "gpu_oom",
+        "n-1_mbz-4": "skipped",
+        "n-1_mbz-8": "skipped",
+        "n-2_mbz-1": "user_error",
+        "n-2_mbz-2": "succeeded",
+        "n-2_mbz-4": "gpu_oom",
+        "n-2_mbz-8": "skipped",
     }
     assert points["n-1_mbz-2"]["id"] in points["n-1_mbz-8"]["reason"]
     assert "3 failed (2 gpu_oom, 1 user_error)" in cluster.muster("status").stdout
@@ -180,3 +181,11 @@ def test_the_example_training_over_nodes_and_batch_size(request, backend):
     cluster.muster("rerun", name, "--cause", "user_error")
     assert cluster.json("wait", name)[3]["state"] == "succeeded"
     assert sum(row["tokens_per_s"] is not None for row in cluster.json("report", name)) == 2
+
+
+def test_watching_shows_progress_until_the_end(local):
+    job = "sweep: {grid: {n: [0, 1]}}\nrun: until [ ${{ n }} = 0 -o -e go ]; do sleep 0.05; done\n"
+    watcher = local.spawn("status", "--watch", submit(local, job))
+    wait_until(lambda: "1 succeeded, 1 running" in watcher.stdout)
+    local.write("go", "")
+    assert watcher.wait().stdout.endswith("2 runs: 2 succeeded\n")

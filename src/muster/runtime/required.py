@@ -11,7 +11,7 @@ from muster.record.patterns import FilePattern
 from muster.record.plan import Results
 from muster.record.serving import served_nothing
 
-_NONE_COMPLETED = re.compile(rb'"completed"\s*:\s*0')
+_NONE_COMPLETED = re.compile(rb'"completed"\s*:\s*"?0')
 
 
 def missing_results(results: Results, output: str) -> str | None:
