@@ -136,3 +136,19 @@ def test_inside_salloc_a_script_and_its_hook_run_on_the_nodes(slurm):
     slurm.write("job.yaml", "nodes: 2\nper: job\nrun: srun -N2 -n2 hostname\nhooks: {always: hostname}\n")
     printed = slurm.run("salloc", "-N2", "muster", "run", "job.yaml", "--on", "slurm").stdout.splitlines()
     assert sorted(printed) == ["[hook.always] node1", "node1", "node2"]
+
+
+def test_a_root_that_the_nodes_do_not_share_is_named(slurm):
+    record = run(slurm, "run: 'true'\n", env={"MUSTER_HOME": f"/scratch/{slurm.marker}"})
+    assert (record["state"], record["cause"]) == ("failed", "environment")
+    assert "MUSTER_HOME" in record["advice"]
+
+
+def test_ranks_reach_slurms_pmi(slurm):
+    job = """
+        nodes: 2
+        per: rank
+        srun: {mpi: pmi2}
+        run: echo cmd=init pmi_version=2 pmi_subversion=0 >&$PMI_FD; read -u $PMI_FD reply; echo $reply
+    """
+    assert logs(slurm, run(slurm, job)["id"]).count("cmd=response_to_init rc=0") == 2

@@ -104,8 +104,12 @@ class Reader:
         verdict = scheduled_verdict(state, log)
         if verdict and verdict.cause == "node_failure" and progress and progress.hosts:
             verdict.host = verdict.host or progress.hosts[0]
-        if not verdict and state == "FAILED" and log and not store.run(standing.index).attempts():
-            verdict = verdict_for("environment", log.splitlines()[-1])  # the conductor could not start
+        if not verdict and state == "FAILED" and not store.run(standing.index).attempts():
+            if log:  # the conductor could not start
+                verdict = verdict_for("environment", log.splitlines()[-1])
+            elif not os.path.exists(output_path(store, job_id)):
+                verdict = verdict_for("environment", f"the job could not write to {store.folder.path}")
+                verdict.advice = "Put $MUSTER_HOME, or the cluster's `root`, where the nodes can see it."
         return state, verdict
 
     def _infer(self, standing: Standing) -> Verdict:
