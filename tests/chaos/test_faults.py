@@ -1,0 +1,103 @@
+"""A slice of the campaign, and each fault that has ever found a bug."""
+
+import contextlib
+import signal
+from pathlib import Path
+
+import pytest
+from support import wait_until
+from support.cluster import Cluster
+
+from chaos import faults
+from chaos.scenario import Scenario
+from chaos.trial import Trial
+from muster.runtime.agent import Agent
+
+SLICE = [2, 3, 4, 6, 8, 11, 14, 15]
+
+# Written out, so that they stay the same when the campaign changes. A number is the seed that found it.
+REGRESSIONS = {
+    "32: a dead conductor's tasks end before the next attempt starts": Scenario(
+        "kill-conductor", "KILL", "ssh", "retrying", hold=3, stubborn=True
+    ),
+    "42: a conductor names a damaged record without a traceback": Scenario(
+        "truncate", "submission", "slurm", moment="submitting", hold=2
+    ),
+    "130: a job that Slurm accepts after the run was given up starts nothing": Scenario(
+        "sbatch-timeout", "late", "slurm", moment="submitting"
+    ),
+}
+
+
+def assert_survived(outcome):
+    assert outcome.struck
+    assert not outcome.violations, outcome.transcript
+
+
+@pytest.mark.parametrize("seed", SLICE)
+def test_a_slice_of_the_campaign(site, seed):
+    outcome = Trial(site, Scenario.from_seed(seed)).run()
+    assert not outcome.violations, outcome.transcript
+
+
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_a_fault_that_found_a_bug(site, name):
+    assert_survived(Trial(site, REGRESSIONS[name]).run())
+
+
+def test_a_damaged_state_is_no_licence_to_start_again(site):
+    def strike(trial):
+        trial.files("state.json")[0].write_text("")
+        return faults.kill(trial)
+
+    assert_survived(Trial(site, Scenario("kill-conductor", "KILL"), strike).run())
+
+
+def test_a_run_whose_record_cannot_be_read_is_not_called_lost(site):
+    def strike(trial):
+        record = next(trial.root.glob("runs/*/submission.json"))
+        whole = record.read_bytes()
+        record.write_bytes(b"")
+        trial.glance().wait()
+        record.write_bytes(whole)
+        return True
+
+    assert_survived(Trial(site, Scenario("truncate", backend="ssh"), strike).run())
+
+
+def test_a_run_on_a_full_disk_can_be_cancelled(site):
+    with Cluster("local", "local", site.nodes, site.home, site, "node1") as user:
+        user.env["MUSTER_HOME"] = site.disk / "home"
+        name = user.muster("submit", "--on", "local", "--", "sleep", "600").stdout.strip()
+        [task] = wait_until(lambda: [p for p in site.processes() if p.command == "sleep 600"])
+        with contextlib.ExitStack() as stack:
+            stack.callback(task.signal, signal.SIGKILL)
+            stack.callback((site.disk / "ballast").unlink)
+            with pytest.raises(OSError, match="No space"):
+                (site.disk / "ballast").write_bytes(bytes(32 << 20))
+            cancel = user.spawn("cancel", name)
+            wait_until(lambda: task not in site.processes() or cancel.poll())
+        assert cancel.wait().returncode == 0, cancel.stderr
+        assert user.json("status", name)[0]["state"] == "cancelled"
+
+
+def test_clean_spares_a_run_that_was_submitted_again_after_it_looked(local):
+    local.write("job.yaml", "run: test $MUSTER_ATTEMPT = 2 && exec sleep 600")
+    [run] = local.json("run", "job.yaml", "--on", "local")
+    local.muster("rerun", run["id"])
+    Agent().clean(run["dir"], [])  # the second half of `muster clean`
+    assert local.json("cancel", run["id"])[0]["state"] == "cancelled"
+    local.muster("rerun", run["id"])
+
+
+def test_cancel_does_not_sit_out_a_rerun_that_slipped_in(local):
+    local.write("job.yaml", "stop: {grace: 1s}\nrun: trap '' TERM; touch started; exec sleep 600")
+    [run] = local.json("submit", "job.yaml", "--on", "local")
+    wait_until((local.path / "started").exists)
+    cancel = local.spawn("cancel", run["id"])
+    wait_until(Path(run["dir"], "stop-1.json").exists, every=0.01)
+    cancel.signal(signal.SIGSTOP)
+    local.json("wait", run["id"])
+    local.muster("rerun", run["id"])
+    cancel.signal(signal.SIGCONT)
+    assert cancel.wait(40).returncode == 0
