@@ -68,8 +68,9 @@ def logging(slurm: Cluster) -> Iterator[Row]:
     commands = [f"muster wait $(muster submit --on local -- cat {size}.log)" for size in (100, 1000)]
     # dd, because cat would have the kernel copy the file rather than write it as a program does.
     peer = "dd if=1000.log bs=128K status=none > copy.log"
-    between = "rm -f copy.log; muster clean --older-than 0s; sync"
-    small, large, redirected = race(slurm, *commands, peer, repeats=3, between=between)
+    # A virtual machine is slow to touch memory that has lain free, so each command follows the same write.
+    between = f"muster clean --older-than 0s; rm -f copy.log; sync; {peer}; rm copy.log"
+    small, large, redirected = race(slurm, *commands, peer, repeats=5, between=between)
     yield against("A task writes 1 GB of log", large, "redirection", redirected, 3)
     yield growth("A task writes 1 GB of log", small, large)
 

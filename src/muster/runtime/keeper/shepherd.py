@@ -40,6 +40,7 @@ class Shepherd:
         self.child: subprocess.Popen[bytes] | None = None
         self.log: int | None = None
         self.output: int | None = None
+        self.buffer = memoryview(bytearray(_PIPE_SIZE))  # a new one for each read would halve the speed
         self.code: int | None = None
         self.children_remain = True
         self.fault: tuple[str, str] | None = None
@@ -252,17 +253,17 @@ class Shepherd:
             if self.output is None:
                 return
             try:
-                data = os.read(self.output, _PIPE_SIZE)
+                data = self.buffer[: os.readv(self.output, [self.buffer])]
             except BlockingIOError:
                 return
             if not data:
                 self.output = None
             self._take(data)
 
-    def _take(self, data: bytes) -> None:
-        self._write(self.masker.feed(data))
+    def _take(self, data: memoryview) -> None:
+        self._write(self.masker.feed(bytes(data)) if self.job.secret_values else data)
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | memoryview) -> None:
         try:
             while data and self.log is not None:
                 data = data[os.write(self.log, data) :]

@@ -38,8 +38,8 @@ class StepShepherd(Shepherd):
         step = pyxis.Step(start["step"], len(self.members) // len(start["nodes"]) or 1, start["gpus"])
         return pyxis.enclose(self.job.container_request(), step, gpus.survey())
 
-    def _take(self, data: bytes) -> None:
-        for news in self.splitter.feed(data):
+    def _take(self, data: memoryview) -> None:
+        for news in self.splitter.feed(bytes(data)):
             member = self.members[news.task or 0]
             member.began |= news.began
             self._append(member, member.masker.feed(news.output))
