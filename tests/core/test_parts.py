@@ -9,11 +9,14 @@ from hypothesis import strategies as st
 
 from muster.record import files
 from muster.record.errors import MusterError, Unreachable
+from muster.record.progress import Launch
+from muster.record.store import Store, save
 from muster.record.submission import Cluster, Point, Submission
 from muster.runtime import pruning
 from muster.runtime.keeper.masking import Masker
 from muster.runtime.pool import Need, Pool
-from muster.runtime.slurm import commands
+from muster.runtime.slurm import batches, commands
+from muster.runtime.status.scheduler import Scheduler, Submitted
 from muster.runtime.wire import Wire
 
 seeded = settings(derandomize=True, deadline=None)
@@ -129,3 +132,13 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
     (tmp_path / "state.json").write_text(json.dumps({"format": 999}))
     with pytest.raises(MusterError, match="newer Muster"):
         files.read_json(tmp_path / "state.json")
+
+
+def test_a_batch_that_shrank_at_the_submit_limit_names_no_job_that_never_was(tmp_path):
+    store = Store(str(tmp_path), Submission("sweep", "", Cluster("", "slurm"), []))
+    save(batches.Batch(1, [7, 8], [0, 1], {}), batches.record_path(store, 1, 1))
+    scheduler = Scheduler()
+    scheduler.fresh = True
+    scheduler.jobs = {"8_0": commands.Job("8_0", "PENDING", script=batches.script_path(store, 1, 1))}
+    submitted = Submitted(store, Launch(1, [7, 8], "", "", {}))
+    assert [submitted.job_id(index, scheduler) for index in (7, 8)] == ["8_0", None]

@@ -85,7 +85,8 @@ class Submitted:
             scheduler.refresh()
             script = batches.script_path(self.store, self.launch.number, batch.number)
             batch.job_id = feeder.find_job(scheduler.jobs, script)
-            self.job_ids.update(batch.job_ids())
+            # The call that was read of may have been refused since, and a smaller one made in its place.
+            self.job_ids.update({run: job for run, job in batch.job_ids().items() if job in scheduler.jobs})
         return self.job_ids.get(index)
 
     def is_feeding(self, scheduler: Scheduler) -> bool:
