@@ -13,6 +13,7 @@ from muster.record.progress import Launch
 from muster.record.store import Store, save
 from muster.record.submission import Cluster, Point, Submission
 from muster.runtime import pruning
+from muster.runtime.keeper import processes
 from muster.runtime.keeper.masking import Masker
 from muster.runtime.pool import Need, Pool
 from muster.runtime.slurm import batches, commands
@@ -140,5 +141,5 @@ def test_a_batch_that_shrank_at_the_submit_limit_names_no_job_that_never_was(tmp
     scheduler = Scheduler()
     scheduler.fresh = True
     scheduler.jobs = {"8_0": commands.Job("8_0", "PENDING", script=batches.script_path(store, 1, 1))}
-    submitted = Submitted(store, Launch(1, [7, 8], "", "", {}))
+    submitted = Submitted(store, Launch(1, [7, 8], "", "", processes.identity()))
     assert [submitted.job_id(index, scheduler) for index in (7, 8)] == ["8_0", None]
