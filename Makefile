@@ -3,7 +3,7 @@ PYTHON ?= python3
 WORKERS ?= 4
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/env/bin
 
-DEBIAN_PACKAGES := busybox-static chromium git nginx-light pdsh strace
+DEBIAN_PACKAGES := busybox-static chromium git nginx-light pdsh strace $(if $(shell command -v docker),,docker.io)
 CONDA_PACKAGES := actionlint apptainer minio-server
 
 .PHONY: demo test lint bench chaos setup
