@@ -33,7 +33,7 @@ class Site(Lab):
         # An srun that asks just after the controller's restart waits this long before it asks again.
         super().__init__(nodes=3, slurm_conf="SlurmctldTimeout=60")
         self.disk = self.dir.with_suffix(".disk")
-        self.environ["LAB_SHARE"] = ":".join(filter(None, [self.environ["LAB_SHARE"], str(self.disk)]))
+        self.environ["LAB_SHARE"] = str(self.disk)
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:

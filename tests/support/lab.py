@@ -21,13 +21,11 @@ class Lab:
         self.dir = Path("/var/tmp/muster-lab", self.name)
         self.home = self.dir / "home/lab"  # the hosts see it here too, as well as at /home/lab
         self.laptop_home = self.dir / "private/laptop/home/lab"
-        outside = [prefix for prefix in (sys.prefix, sys.base_prefix) if _needs_sharing(prefix)]
         self.environ = {
             **os.environ,
             "LAB_NAME": self.name,
             "LAB_OWNER": str(os.getpid()),
             "LAB_PATH": str(VENV_BIN),
-            "LAB_SHARE": ":".join(outside),
             "LAB_SLURM_CONF": slurm_conf,
         }
         self._off = set()
@@ -128,7 +126,3 @@ class Lab:
         )
         assert not check or result.returncode == 0, f"lab {args}:\n{result.stdout}{result.stderr}"
         return result
-
-
-def _needs_sharing(prefix):
-    return not any(Path(prefix).is_relative_to(visible) for visible in ("/usr", CHECKOUT))
