@@ -9,6 +9,8 @@ from support import wait_until
 from support.cluster import Cluster
 from support.tools import VENV_BIN
 
+from muster.runtime import programs
+
 UID = 61234
 # Slurm's own, srun among them, check its credentials. So does sshd.
 SITES_OWN = {"sshd", "slurmctld", "slurmdbd", "slurmd", "slurmstepd", "srun"}
@@ -29,6 +31,28 @@ def stranger(lab):
 def listeners(lab):
     listings = (lab.root(host, "ss", "-Hlnptuw").stdout for host in ("login", *lab.nodes))
     return set(re.findall(r'\("([^"]+)",pid', "".join(listings))) - SITES_OWN
+
+
+def test_another_user_cannot_pose_as_a_keeper(lab, stranger):
+    """A session that reconnects hands its streams to the keeper with its token, which `ps` shows to all."""
+    door = "/tmp/muster-token-0.0/keeper"
+    listen = f"""
+import os, socket
+os.umask(0)
+os.mkdir(os.path.dirname({door!r}))
+door = socket.socket(socket.AF_UNIX)
+door.bind({door!r})
+door.listen()
+if not os.fork():
+    os.closerange(0, 3)
+    door.accept()
+"""
+    assert stranger("python3", "-c", listen).returncode == 0
+    session = lab.on("login", *programs.command("keep", 0, "token", "old"))
+    assert json.loads(session.stdout) == {"is": "dead"}
+    # It was still waiting, and open to the owner.
+    lab.on("login", "python3", "-c", f"import socket; socket.socket(socket.AF_UNIX).connect({door!r})")
+    stranger("rm", "-r", Path(door).parent)
 
 
 @pytest.mark.parametrize(("backend", "umask"), [("local", "000"), ("slurm", "002"), ("ssh", "000")])

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -136,6 +137,22 @@ def test_a_check_that_breaks_or_hangs_never_passes():
     findings = host.run_all({"shm": lambda: 1 / 0, "names": never.wait, "disk": never.wait}, 0.2)
     never.set()
     assert [one.status for one in findings] == ["skipped", "skipped", "fail"]
+
+
+def test_only_those_with_the_secret_read_or_change_what_the_ranks_share():
+    master = ("127.0.0.1", free_port())
+    first, second, stranger = (Mesh(rank, 2, master, key) for rank, key in enumerate(["s", "s", "guess"]))
+    first.listen()
+    with ThreadPoolExecutor() as pool:
+        awaited = pool.submit(second.note, "address", 60)
+        with pytest.raises(OSError, match="something else"):
+            stranger.note("address", put="theirs")
+        assert first.note("address") is None
+        first.note("address", put="ours")
+        assert awaited.result() == "ours"
+    with pytest.raises(OSError, match="something else"):
+        stranger.note("address")
+    assert [mesh.note("count", add=2) for mesh in (first, second)] == ["2", "4"]
 
 
 def test_a_host_without_the_secret_cannot_join(monkeypatch):

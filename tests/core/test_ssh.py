@@ -1,5 +1,7 @@
 """What is the ssh backend's own."""
 
+import time
+
 from support import wait_until
 from support.runs import asleep, ended, logs, pool, run, sleeper, status, submit, until
 
@@ -48,6 +50,47 @@ def test_a_host_cut_off_past_the_lease_stops_its_own_tasks(ssh):
     record = ended(ssh, name)
     assert (record["state"], record["cause"], record["host"]) == ("failed", "node_failure", "node2")
     wait_until(lambda: not asleep(ssh))
+
+
+def test_a_retry_starts_only_when_the_cut_off_host_has_stopped(ssh):
+    pool(ssh, lease="4s")
+    job = """
+        nodes: 2
+        retry: {max: 1, backoff: 0s}
+        run: |
+          echo $MUSTER_ATTEMPT >> ledger
+          trap '' TERM
+          while [ $MUSTER_ATTEMPT$NODE_RANK = 11 ]; do echo still >> ledger; sleep 0.02 || true; done
+    """
+    name, ledger = submit(ssh, job), ssh.path / "ledger"
+    wait_until(lambda: ledger.exists() and "still" in ledger.read_text())
+    ssh.lab.cut("node2")
+    assert (ended(ssh, name)["state"], ledger.read_text().split()[-2:]) == ("succeeded", ["2", "2"])
+
+
+def test_a_host_that_drops_out_after_its_task_has_ended_still_sends_its_log(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    size = 100_000_000
+    name = submit(ssh, f"nodes: 2\nrun: head -c $(({size} * NODE_RANK)) /dev/zero\n")
+    attempt = ssh.visible(status(ssh, name)["dir"], "node1") / "attempt-1"
+    wait_until((attempt / "ends/node-1.json").exists, every=0.01)
+    ssh.lab.cut("node2")
+    time.sleep(12)  # the fault: longer than a keeper usually gets to finish, and within the lease
+    ssh.lab.join("node2")
+    assert ended(ssh, name)["state"] == "succeeded"
+    assert (attempt / "logs/node-1.log").stat().st_size == size
+
+
+def test_a_log_that_the_first_host_has_no_room_for_fails_the_run(ssh):
+    root = f"/scratch/{ssh.marker}"
+    pool(ssh, root=root)
+    ssh.lab.root("node1", "mount", "--mkdir", "-t", "tmpfs", "-o", "size=8m,mode=1777", "tmpfs", root)
+    name = submit(ssh, f"nodes: 2\nrun: head -c $((20000000 * NODE_RANK)) /dev/zero; {sleeper(ssh)}\n")
+    wait_until(lambda: ssh.lab.root("node1", "stat", "-fc", "%a", root).stdout == "0\n" and not asleep(ssh))
+    wait_until(lambda: not ssh.processes("-- node2 python3 -IS /"))  # the conductor has hung up
+    ssh.lab.root("node1", "mount", "-o", "remount,size=64m", root)  # room for the verdict
+    record = ended(ssh, name)
+    assert (record["cause"], "cannot be kept on node1" in record["evidence"]) == ("disk", True)
 
 
 def test_losing_the_conductors_host(ssh):

@@ -83,3 +83,11 @@ def test_slurm_jobs_that_muster_did_not_launch(slurm):
     )
     assert (rows[0]["rank"], rows[0]["line"]) == (11, 1)
     assert slurm.muster("diagnose", "--job", "987654", check=False).returncode == 2
+
+
+def test_a_slurm_job_from_a_laptop(laptop):
+    submit = ["sbatch", "--parsable", "--output", f"{laptop.marker}.out", "--wrap", f"echo '{OOM}'; exit 1"]
+    job = laptop.lab.on("login", *submit).stdout.strip()
+    laptop.wait_until(lambda: not laptop.lab.on("login", "squeue", "-h").stdout)
+    (row,) = laptop.json("diagnose", "--job", job, "--on", laptop.on, check=True)
+    assert (row["state"], row["cause"], row["rank"]) == ("FAILED", "gpu_oom", 11)

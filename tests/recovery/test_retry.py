@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support import wait_until
-from support.runs import ended, logs, pool, run, status, submit
+from support.runs import ended, logs, pool, run, spy_on, status, submit
 
 NETWORK = "echo 'RuntimeError: Gloo connectFullMesh failed with Connection refused'; exit 1"
 ECC = "echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered'; exit 1"
@@ -87,6 +87,17 @@ def test_a_hang_names_the_rank_that_differs(local):
     record = run(local, "procs_per_node: 3\nper: rank\nhang_timeout: 4s\nrun: python main.py\n")
     assert (record["cause"], record["rank"]) == ("hang", 2), record["evidence"]
     assert "loading_data" in Path(record["dir"], "attempt-1/stacks/rank-2.txt").read_text()
+
+
+def test_a_host_that_starts_nothing_is_replaced(slurm):
+    stall = "[ $SLURM_NODEID = 0 -o -e $0.late ] || { /bin/hostname > $0.late; exec /bin/sleep 600; }"
+    prolog = slurm.write("prolog", f"#!/bin/sh\n{stall}\n", executable=True)
+    env = spy_on(slurm, "srun", before=f"export SLURM_TASK_PROLOG={prolog}")
+    record = run(slurm, "nodes: 2\nhang_timeout: 5s\nretry: {max: 1, backoff: 0s}\nrun: 'true'\n", env=env)
+    late = (slurm.path / "prolog.late").read_text().strip()
+    assert (record["state"], record["attempts"], late in record["hosts"]) == ("succeeded", 2, False)
+    first = (slurm.visible(record["dir"]) / "attempt-1/verdict.json").read_text()
+    assert f"{late} had not started 20s after the other hosts" in first
 
 
 def test_output_from_one_task_is_no_hang(ssh):

@@ -1,8 +1,10 @@
 """Scripts through the real command, compared with what real sbatch makes of them."""
 
 import re
+import signal
 
 import pytest
+from support.runs import own_processes
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 
@@ -173,3 +175,19 @@ def test_a_script_that_requeues_itself_runs_again(slurm):
     )
     [run] = slurm.json("run", "job.sh")
     assert (run["state"], run["attempts"]) == ("succeeded", 2)
+
+
+def test_a_verdict_without_a_conductor_still_names_the_hidden_step(slurm):
+    slurm.write(
+        "job.sbatch", "#!/bin/bash\nsrun sh -c 'touch up; until [ -e go ]; do sleep .1; done; exit 7'\necho\n"
+    )
+    name = slurm.muster("submit", "job.sbatch", "--on", "slurm").stdout.strip()
+    slurm.wait_until((slurm.path / "up").exists)
+    [conductor] = own_processes(slurm, "conduct")
+    slurm.kill(conductor, signal.SIGSTOP)
+    slurm.write("go", "")
+    slurm.wait_until(lambda: list(slurm.home.glob("runs/*/attempt-1/ends/job.json")))
+    slurm.kill(conductor)
+    [run] = slurm.json("wait", name)
+    assert (run["inferred"], run["exit_code"]) == (True, 7)
+    assert "job.sbatch:2: an srun step exited 7, and the script hid that" in run["evidence"]

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from muster.record import codec, files
 from muster.record.durations import duration
+from muster.record.hostlist import compress
 from muster.record.outcome import TaskEnd, Verdict
 from muster.record.plan import MAIN, Group
 from muster.record.states import HOST_FAULTS
@@ -21,6 +22,7 @@ from muster.runtime.roster import Roster, ports_needed
 from muster.runtime.services import Services
 
 _LAST_SERVICE_GRACE = 3.0  # once the run's own grace has been spent
+_LEAST_STRAGGLE = 20.0  # how long after the others any host may take to start Python
 _GRACEFUL = ("cancelled", "time_limit")
 # What the survivors report when a host has vanished.
 _ECHOES = ("network", "collective_timeout", "rendezvous", "hang", "unknown")
@@ -160,9 +162,18 @@ class Attempt:
         silence = now - self.crew.last_output  # known only to within a beat
         if self._working and plan.hang_timeout and silence > max(plan.hang_timeout, 2 * self.crew.beat):
             raise Halt(self._describe_hang(plan.hang_timeout))
+        if plan.hang_timeout and self.crew.ready and not self.crew.assembled:
+            self._await_stragglers(now, max(plan.hang_timeout, _LEAST_STRAGGLE))
         if plan.checkpoints and self._working and now - self._pruned > plan.checkpoints.every:
             self._pruned = now
             self._prune(settled=False)
+
+    def _await_stragglers(self, now: float, patience: float) -> None:
+        """A host with a hung file system answers Slurm, and starts nothing."""
+        if now - self.crew.last_arrival > patience:
+            late = self.crew.absent_hosts()
+            evidence = f"{compress(late)} had not started {duration(patience)} after the other hosts"
+            raise Halt(verdict_for("node_failure", evidence, host=late[0]), at_fault=late)
 
     def _publish(self, name: str, value: object) -> None:
         if self._published.get(name) != value:

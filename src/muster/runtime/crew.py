@@ -42,7 +42,7 @@ class Crew:
         self.notes: dict[str, str] = {}
         self.lost: list[Message] = []
         self.terminated = False  # a SIGTERM reached the conductor or a keeper
-        self.last_output = time.monotonic()
+        self.last_output = self.last_arrival = time.monotonic()
         self.heard: dict[int, float] = {}  # by node
         self.wrote_output: list[int] = []
         self._written: dict[tuple[int, int], int] = {}
@@ -101,6 +101,12 @@ class Crew:
     @property
     def assembled(self) -> bool:
         return len(self.ready) >= self.expected
+
+    def absent_hosts(self) -> list[str]:
+        """Those with a keeper that has yet to report."""
+        slots = range(self.venue.keepers_per_host(self.plan))
+        hosts = enumerate(self.venue.hosts)
+        return [host for node, host in hosts if any((node, slot) not in self.ready for slot in slots)]
 
     def order(self, kind: str, **fields: object) -> None:
         for link in self.links:
@@ -209,7 +215,7 @@ class Crew:
         if kind == "beat" and self._written.get(keeper, 0) != message["written"]:
             self._written[keeper], self.last_output = message["written"], now
         elif kind == "ready":
-            self.ready[keeper] = message
+            self.ready[keeper], self.last_arrival = message, now
         elif kind == "end":
             self.ends.append(codec.decode(TaskEnd, message["end"]))
         elif kind == "gone":

@@ -26,6 +26,10 @@ def infer(store: Store, index: int, launch: int, attempt: int, scheduled: Verdic
         from muster.diagnosis import judge
 
         verdict = judge(ends, folder, signatures=store.submission.cluster.signatures)
+        if store.plan(index).script:
+            from muster.runtime.script.findings import amended
+
+            verdict = amended(verdict, folder, ends[0].host)
     else:
         verdict = lost("the conductor ended without recording a verdict")
     return dataclasses.replace(verdict, inferred=True)

@@ -6,12 +6,12 @@ import contextlib
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 
+from muster.runtime import programs
 from muster.runtime.check.findings import Finding, Report
 from muster.runtime.check.mesh import Mesh
 
@@ -23,27 +23,27 @@ _SCRIPT = os.path.join(os.path.dirname(__file__), "all_reduce.py")
 
 def measure(mesh: Mesh, report: Report) -> list[Finding]:
     python, gpus = _find_torch()
-    with socket.create_server(("", 0)) as spare:
-        offer = {"gpus": gpus, "port": spare.getsockname()[1]}
-    offers = [
-        offer for _, (_, offer) in sorted(mesh.gather("torch", offer, mesh.size, IMPORT_SECONDS).items())
-    ]
+    counts = [count for _, count in mesh.gather("torch", gpus, mesh.size, IMPORT_SECONDS).values()]
     if python is None:
         return [Finding("bandwidth", "skipped", "no Python on the PATH has PyTorch")]
-    if len(offers) < mesh.size or any(offer["gpus"] is None for offer in offers):
+    if len(counts) < mesh.size or None in counts:
         return [Finding("bandwidth", "skipped", "another host has no PyTorch")]
-    gpus = min(offer["gpus"] for offer in offers)
+    gpus = min(counts)
     processes, backend = max(gpus, 1), "nccl" if gpus else "gloo"
     if mesh.size * processes == 1:
         return [Finding("bandwidth", "skipped", "an all-reduce needs two hosts or two GPUs")]
+    if mesh.size == 1:  # it has had nobody to meet, but its GPUs now do
+        mesh.listen()
     env = {
         **os.environ,
-        "MASTER_PORT": str(offers[0]["port"]),
+        "NCCL_RAS_ENABLE": "0",  # this service would answer any user of the host
+        "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",  # or every rank would poll the first host
         "WORLD_SIZE": str(mesh.size * processes),
         "LOCAL_WORLD_SIZE": str(processes),
     }
     ranks = range(mesh.rank * processes, (mesh.rank + 1) * processes)
-    lines = _run([python, "-c", _source(), backend], [{**env, "RANK": str(rank)} for rank in ranks])
+    command = [python, "-c", _source(), backend, programs.HOME]
+    lines = _run(command, [{**env, "RANK": str(rank)} for rank in ranks])
     if results := [line for line in lines if line.startswith("speeds ")]:
         report.speeds, report.collective = json.loads(results[0].partition(" ")[2]), backend
         return []

@@ -69,9 +69,7 @@ def run_all(checks: dict[str, Callable[[], list[Finding]]], limit: float) -> lis
 
 
 def _between_hosts(report: Report, with_bandwidth: bool) -> list[Finding]:
-    env = os.environ
-    master = (env["MASTER_ADDR"], int(env["MASTER_PORT"]))
-    mesh = Mesh(report.rank, int(env["NNODES"]), master, env["MUSTER_CHECK_SECRET"])
+    mesh = Mesh.of_this_task()
     try:
         present = peers.meet(mesh, report) if mesh.size > 1 else [0]
         if not with_bandwidth:

@@ -1,10 +1,11 @@
-"""How the hosts of one check talk: a signed line of JSON each way, and gatherings on the first host."""
+"""How the hosts of one check talk: a signed line of JSON each way. The first host holds what they share."""
 
 from __future__ import annotations
 
 import contextlib
 import hmac
 import json
+import os
 import socket
 import threading
 import time
@@ -21,8 +22,15 @@ class Mesh:
         self._key = secret.encode()
         self._arrivals: dict[str, dict[str, Any]] = defaultdict(dict)
         self._closed: set[str] = set()
+        self._notes: dict[str, str] = {}
         self._changed = threading.Condition()
         self._answering = 0
+
+    @classmethod
+    def of_this_task(cls) -> Mesh:
+        env = os.environ
+        master = (env["MASTER_ADDR"], int(env["MASTER_PORT"]))
+        return cls(int(env["NODE_RANK"]), int(env["NNODES"]), master, env["MUSTER_CHECK_SECRET"])
 
     def listen(self) -> int:
         """Start answering, on the first host at the job's own rendezvous port. Returns the port."""
@@ -58,6 +66,12 @@ class Mesh:
             arrivals = self._call(self.master, request, patience + CONNECT_SECONDS)["arrivals"]
         return {int(rank): (address or self.master[0], value) for rank, (address, value) in arrivals.items()}
 
+    def note(self, key: str, patience: float = 0, **change: str | int) -> str | None:
+        """The text under `key`, once there is one. `put=TEXT` or `add=NUMBER` changes it first."""
+        request = {"key": key, "patience": patience, **change}
+        text: str | None = self._call(self.master, request, patience + CONNECT_SECONDS)["note"]
+        return text
+
     def drain(self) -> None:
         """Let the replies that are under way get out before the process ends."""
         with self._changed:
@@ -76,6 +90,18 @@ class Mesh:
             self._changed.notify_all()
             return arrivals
 
+    def _look_up(self, request: dict[str, Any]) -> str | None:
+        key = request["key"]
+        with self._changed:
+            if "add" in request:
+                self._notes[key] = str(int(self._notes.get(key, 0)) + request["add"])
+            elif "put" in request:
+                self._notes[key] = request["put"]
+            if request.keys() & {"add", "put"}:
+                self._changed.notify_all()
+            self._changed.wait_for(lambda: key in self._notes, request["patience"])
+            return self._notes.get(key)
+
     def _accept(self, server: socket.socket) -> None:
         while True:
             with contextlib.suppress(OSError):
@@ -88,8 +114,12 @@ class Mesh:
             with self._changed:
                 self._answering += 1
             try:
-                arrivals = self._arrive(request, peer[0].removeprefix("::ffff:")) if request else None
-                self._send(connection, {"time": time.time(), "arrivals": arrivals})
+                reply: dict[str, Any] = {"time": time.time()}
+                if "topic" in request:
+                    reply["arrivals"] = self._arrive(request, peer[0].removeprefix("::ffff:"))
+                elif "key" in request:
+                    reply["note"] = self._look_up(request)
+                self._send(connection, reply)
             finally:
                 with self._changed:
                     self._answering -= 1
