@@ -137,6 +137,19 @@ def test_a_worker_gets_its_grace_through_bash_and_torchrun(local):
     assert "saved; the loader is alive" in logs(local, name)
 
 
+@pytest.mark.parametrize(("steps", "kept"), [("1 2 3", [2, 3, 80, 90]), ("91", [90, 91])])
+def test_an_earlier_trainings_checkpoints_do_not_displace_this_ones(local, steps, kept):
+    for step in (70, 80, 90):
+        local.write(f"out/iter_{step}/w", "w\n")
+    job = f"""
+        output: out
+        checkpoints: {{dir: ., pattern: "iter_*", keep: 2}}
+        run: cd $MUSTER_OUTPUT; for n in {steps}; do mkdir iter_$n; echo w > iter_$n/w; done
+    """
+    assert run(local, job)["state"] == "succeeded"
+    assert sorted(int(path.name[5:]) for path in local.path.glob("out/iter_*")) == kept
+
+
 def test_checkpoints_are_pruned_on_hosts_that_share_no_files(ssh):
     pool(ssh, root=f"/scratch/{ssh.marker}")
     job = """

@@ -14,6 +14,7 @@ from muster.record.hostlist import compress
 from muster.record.outcome import TaskEnd, Verdict
 from muster.record.plan import MAIN, Group
 from muster.record.states import HOST_FAULTS
+from muster.record.submission import Submission
 from muster.runtime.crew import TICK, Crew
 from muster.runtime.halt import Halt, verdict_for
 from muster.runtime.keeper.provisions import render_files
@@ -32,13 +33,13 @@ class Attempt:
     def __init__(
         self,
         crew: Crew,
-        signatures: list[dict[str, str]],
+        submission: Submission,
         is_cancelled: Callable[[], bool],
         publish: Callable[..., None],
     ) -> None:
         """`publish` puts fields into the run's progress."""
         self.crew, self.plan, self.venue = crew, crew.plan, crew.venue
-        self.signatures, self.is_cancelled, self.publish = signatures, is_cancelled, publish
+        self.submission, self.is_cancelled, self.publish = submission, is_cancelled, publish
         self.at_fault: list[str] = []
         self.services: Services | None = None
         self._began = self._pruned = time.monotonic()
@@ -211,7 +212,12 @@ class Attempt:
         checkpoints = codec.encode(self.plan.checkpoints)
         settled = settled and not crew.live
         errand = crew.errand(
-            "prune", nodes, checkpoints=checkpoints, output=self.plan.output, settled=settled
+            "prune",
+            nodes,
+            checkpoints=checkpoints,
+            output=self.plan.output,
+            settled=settled,
+            since=self.submission.created,
         )
         if settled and not crew.lost and not crew.terminated:
             crew.wait_until(lambda: len(crew.results[errand]) >= len(nodes) or crew.lost, 300)
@@ -243,7 +249,7 @@ class Attempt:
         if not verdict or (failed and verdict.cause == "unknown" and not scheduled):
             from muster.diagnosis import judge
 
-            verdict = judge(ends, crew.folder, signatures=self.signatures)
+            verdict = judge(ends, crew.folder, signatures=self.submission.cluster.signatures)
             if self.plan.script:
                 from muster.runtime.script.findings import amended
 

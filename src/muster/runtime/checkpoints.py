@@ -45,8 +45,11 @@ class Saved:
     needs: set[str] = field(default_factory=set)  # what it links to or names as the best
 
 
-def prune(checkpoints: Checkpoints, output: str, settled: bool = False) -> list[str]:
-    """Remove old checkpoints and return their paths. `settled` says that no task is running."""
+def prune(checkpoints: Checkpoints, output: str, settled: bool = False, since: float = 0.0) -> list[str]:
+    """Remove old checkpoints and return their paths.
+
+    `settled` says that no task is running. What was written before `since` is of an earlier training.
+    """
     if not checkpoints.keep:
         return []
     folder = os.path.realpath(os.path.join(output, checkpoints.dir))
@@ -59,7 +62,7 @@ def prune(checkpoints: Checkpoints, output: str, settled: bool = False) -> list[
         writing = _open_for_writing(folder)
         for saved in every:
             saved.busy = saved.changed > quiet_since or _holds(saved, writing)
-    old = [saved for steps in series for saved in expendable(steps, checkpoints.keep)]
+    old = [saved for steps in series for saved in expendable(steps, checkpoints.keep, since)]
     doomed = set(map(id, old))
     needed = {path for saved in every if id(saved) not in doomed for path in saved.needs}
     removed = [path for saved in old if not _holds(saved, needed) for path in saved.paths if _discard(path)]
@@ -68,7 +71,13 @@ def prune(checkpoints: Checkpoints, output: str, settled: bool = False) -> list[
     return removed
 
 
-def expendable(series: list[Saved], keep: int) -> list[Saved]:
+def expendable(series: list[Saved], keep: int, since: float) -> list[Saved]:
+    """An earlier training's higher steps never displace those of one that started again from a lower step."""
+    own = set(map(id, _displaced([saved for saved in series if saved.changed >= since], keep)))
+    return [saved for saved in _displaced(series, keep) if saved.changed < since or id(saved) in own]
+
+
+def _displaced(series: list[Saved], keep: int) -> list[Saved]:
     """Of a series in step order, those that are older than its newest `keep` complete checkpoints."""
     complete = [at for at, saved in enumerate(series) if _complete(saved, series[max(at - 3, 0) : at])]
     if len(complete) < keep:

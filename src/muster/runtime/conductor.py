@@ -172,7 +172,7 @@ class Conductor:
             )
         except OSError as error:
             return verdict_for_error(error), []
-        attempt = Attempt(crew, self.store.submission.cluster.signatures, self._is_cancelled, self._publish)
+        attempt = Attempt(crew, self.store.submission, self._is_cancelled, self._publish)
         verdict = attempt.run()
         self.terminated = crew.terminated
         return verdict, attempt.at_fault

@@ -23,7 +23,7 @@ def run(order: Message, tasks: dict[int, Assignment], report: Callable[[str], No
         return _gpu_name()
     from muster.runtime.checkpoints import prune
 
-    return prune(Checkpoints(**order["checkpoints"]), order["output"], order["settled"])
+    return prune(Checkpoints(**order["checkpoints"]), order["output"], order["settled"], order["since"])
 
 
 def _probe(order: Message, tasks: dict[int, Assignment], report: Callable[[str], None]) -> bool:
