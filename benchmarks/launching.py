@@ -17,6 +17,7 @@ SUBMITIT = """
     executor.update_parameters(nodes=4, ntasks_per_node=1, time=5)
     executor.submit(submitit.helpers.CommandFunction(["true"])).results()
 """
+DEFAULT_KEY_EXCHANGE = "KexAlgorithms +curve25519-sha256"  # adds to OpenSSH's own list, which holds it already
 
 
 def local(slurm: Cluster) -> Iterator[Row]:
@@ -38,13 +39,20 @@ def on_slurm(slurm: Cluster) -> Iterator[Row]:
 
 
 def on_ssh(_: Cluster) -> Iterator[Row]:
-    with Lab(128) as lab, Cluster.ssh(lab) as ssh:
+    """A connection is most of pdsh's time, so the ratio depends on what the key exchange costs."""
+    with Lab(128, sshd_conf=DEFAULT_KEY_EXCHANGE) as lab, Cluster.ssh(lab) as ssh:
         for hosts in (4, 32, 128):
-            names = f"'node[1-{hosts}]'"
-            commands = (f"muster run --on ssh:{names} -- true", f"pdsh -S -R ssh -w {names} true")
-            ours, theirs = race(ssh, *commands, repeats=3)
             work = f"{hosts} ssh hosts of `true`, to the verdict"
-            yield against(work, ours, "pdsh", theirs, 1.75 if hosts == 32 else None)
+            yield _against_pdsh(ssh, hosts, work, 1.75 if hosts == 32 else None)
+    with Lab(32) as lab, Cluster.ssh(lab) as ssh:
+        yield _against_pdsh(ssh, 32, "32 ssh hosts that offer only a cheap key exchange", None)
+
+
+def _against_pdsh(ssh: Cluster, hosts: int, work: str, target: float | None) -> Row:
+    names = f"'node[1-{hosts}]'"
+    commands = (f"muster run --on ssh:{names} -- true", f"pdsh -S -R ssh -w {names} true")
+    ours, theirs = race(ssh, *commands, repeats=3 if hosts > 32 else 5)
+    return against(work, ours, "pdsh", theirs, target)
 
 
 def sweeps(slurm: Cluster) -> Iterator[Row]:

@@ -15,7 +15,7 @@ SCRIPT = str(CHECKOUT / "lab/lab")
 class Lab:
     """Real Slurm and sshd on `login` and the `nodes`. Use it as a context manager."""
 
-    def __init__(self, nodes=4, slurm_conf=""):
+    def __init__(self, nodes=4, slurm_conf="", sshd_conf=""):
         self.name = f"test-{secrets.token_hex(3)}"
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         self.dir = Path("/var/tmp/muster-lab", self.name)
@@ -27,6 +27,7 @@ class Lab:
             "LAB_OWNER": str(os.getpid()),
             "LAB_PATH": str(VENV_BIN),
             "LAB_SLURM_CONF": slurm_conf,
+            "LAB_SSHD_CONF": sshd_conf,
         }
         self._off = set()
         self._cut = set()
