@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from muster.diagnosis.origin import Origin
 from muster.diagnosis.signature import Mark, Weight
 
 EVIDENCE_CHARS = 500
@@ -29,26 +30,6 @@ _PLAIN_BUGS = frozenset(
 
 
 @dataclass
-class Origin:
-    """Who printed a line, or whom it blames, as far as the line itself tells."""
-
-    rank: int | None = None
-    local: int | None = None  # the rank within its node
-    task: int | None = None  # srun's number, which is a rank or a node
-    pid: int | None = None
-    host: str | None = None
-
-    @property
-    def has_rank(self) -> bool:
-        return self.rank is not None or self.local is not None
-
-    def differs_from(self, other: Origin) -> bool:
-        """Whether the two are certainly not one process."""
-        pairs = zip(vars(self).values(), vars(other).values())
-        return any(mine is not None and theirs is not None and mine != theirs for mine, theirs in pairs)
-
-
-@dataclass
 class Clue:
     meaning: str | Mark  # a cause, or a mark
     weight: Weight
@@ -60,6 +41,7 @@ class Clue:
     logged: bool = False  # it went through a logger, so the program lived to report it
     indented: bool = False  # as in torchrun's summary, which quotes each worker's traceback
     chained: bool = False  # raised while the exception before it was being handled
+    reached_main: bool = False  # its traceback starts at the top of a script, so nothing below caught it
     status: int | None = None  # the exit status that a supervisor reports, as a shell would
     facts: dict[str, str] = field(default_factory=dict)  # the pattern's named groups
     advice: str | None = None

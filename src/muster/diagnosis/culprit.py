@@ -2,81 +2,107 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from muster.diagnosis.clue import Clue, Origin
+from muster.diagnosis import statuses
+from muster.diagnosis.clue import Clue
+from muster.diagnosis.origin import Origin
+from muster.diagnosis.roster import Roster
 from muster.diagnosis.signature import Weight
+from muster.diagnosis.timeline import Timeline
 
 _NOBODY = frozenset({"time_limit", "preempted", "cancelled"})
+_SIGNALLED = frozenset({"crash", "shared_memory", "host_oom"})
 _MESSAGE_LINES = 8  # only the first line of a long message bears its rank
-_WIDEST_NODE = 8
-_LAUNCHER_WORDS = ("elastic", "sigkill_handler", "[default", "Setting OMP_NUM_THREADS")
+_LAUNCHER_WORDS = re.compile(
+    r"elastic|launch\.py:\d|\[default|Setting OMP_NUM_THREADS|proc.per.node|accelerate launch"
+)
+_LOST_PEER = re.compile(r"by (remote )?peer|remote process exited|operation timeout")
+_FULL_GPU = re.compile(r"out of memory\. .*GPU (\d\d?)(;| has a total)")
 
 
-def identify(root: Clue, failures: Sequence[Clue], places: Sequence[Clue]) -> Origin:
+def identify(root: Clue, timeline: Timeline) -> Origin:
     if root.meaning in _NOBODY:
         return Origin()
     if root.meaning == "node_failure" and root.weight is not Weight.SITE:
         # A dead host prints nothing, so only a line that names it counts.
-        named = (clue.facts.get("host") for clue in (root, *failures) if clue.meaning == root.meaning)
+        named = (one.facts.get("host") for one in (root, *timeline.failures) if one.meaning == root.meaning)
         return Origin(host=next(filter(None, named), None))
 
+    summaries = list(_summaries(timeline.places))
+    roster = Roster(timeline.introductions, (clue.origin for clue in (*summaries, *timeline.failures)))
+    root, *failures = (replace(one, origin=roster.look_up(one.origin)) for one in (root, *timeline.failures))
+    obituaries = [replace(one, origin=roster.look_up(one.origin)) for one in timeline.obituaries]
     root = _first_witness(root, failures)
-    who = replace(root.origin)
-    echoes = {clue.origin.rank for clue in failures if _is_complaint(clue) and clue.meaning != root.meaning}
-    workers = dict(_root_causes(places))
-    summaries = [worker for line, worker in workers.items() if line >= root.line]
-    summaries.sort(key=lambda worker: worker.rank in echoes)
-    processes = [clue.origin for clue in places if clue.origin.pid and "rank" in clue.facts]
-    exits = _exits_after(root, failures)
+    deaths = _deaths_after(root, failures, [*obituaries, *summaries])
+    launcher = shows_launcher(timeline)
 
-    # From the surest source to the least: its pid, its message, the next death, torchrun's summary, srun.
-    if who.pid is not None:
-        _complete(who, [other for other in (*summaries, *processes, *exits) if other.pid == who.pid])
+    # From the surest source to the least: the same message, the next death, the GPU that was full, srun.
+    who = root.origin
     if who.rank is None:
-        same = _same_message(root, failures)
-        first = summaries[0].rank if summaries else None
-        _complete(who, sorted(same, key=lambda other: other.rank != first))
+        first = next((death.rank for death in deaths if death.rank is not None), None)
+        who = who.completed_by(*sorted(_same_message(root, failures), key=lambda other: other.rank != first))
     if not who.has_rank:
-        _complete(who, [other for other in exits if other.has_rank])
+        who = who.completed_by(*(death for death in deaths if death.has_rank))
+    if not who.has_rank and launcher and (full := _FULL_GPU.search(root.text)):
+        who.local = int(full[1])
     if who.rank is None:
-        _complete(who, summaries)
+        who = who.completed_by(*(death for death in deaths if death.rank is not None))
     elif who.host is None:
-        _complete(who, [other for other in (*workers.values(), *processes) if other.rank == who.rank])
-    if who.task is None or who.host is None:
-        tasks = [Origin(task=other.task, host=other.host) for other in exits if other.task is not None]
-        if who.rank is None or who.task is not None:
-            _complete(who, tasks)
+        who.host = roster.host_of(who.rank)
+    if (who.task is None or who.host is None) and (who.rank is None or who.task is not None):
+        who = who.completed_by(*(death.machine() for death in deaths if death.task is not None))
     if who.rank is None:
-        who.rank = _deduced_rank(who, failures, places)
+        who.rank = roster.rank_of(who, launcher=launcher)
     return who
 
 
-def shows_launcher(failures: Sequence[Clue], places: Sequence[Clue]) -> bool:
+def shows_launcher(timeline: Timeline) -> bool:
     """Whether the log is of a program that starts ranks of its own."""
     return any(
-        "local" in clue.facts or "width" in clue.facts or any(word in clue.text for word in _LAUNCHER_WORDS)
-        for clue in (*failures, *places)
+        "local" in clue.facts or _LAUNCHER_WORDS.search(clue.text)
+        for clue in (*timeline.failures, *timeline.places, *timeline.introductions)
     )
 
 
-def _is_complaint(clue: Clue) -> bool:
-    return clue.meaning in ("network", "collective_timeout") and clue.weight < Weight.ERROR
-
-
-def _exits_after(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
+def _deaths_after(root: Clue, failures: Sequence[Clue], notices: Sequence[Clue]) -> list[Origin]:
     """The processes whose death a supervisor reports; first those that died as `root` would make them."""
-    exits = [
+    complaints = [
         clue
         for clue in failures
-        if clue.line > root.line and clue.fatal and clue.facts and clue.meaning != "cancelled"
+        if clue.meaning in ("network", "collective_timeout")
+        and clue.meaning != root.meaning
+        and clue.weight < Weight.ERROR
+        and clue.origin.rank is not None
     ]
-    if root.exception:
-        exits.sort(key=lambda clue: (clue.status or 0) > 128)
-    elif root.meaning in ("crash", "shared_memory", "host_oom"):
-        exits.sort(key=lambda clue: clue.meaning != root.meaning)
-    return [clue.origin for clue in exits]
+    complainers = {clue.origin.rank for clue in complaints}
+    bereaved = {clue.origin.rank for clue in complaints if _LOST_PEER.search(clue.text)}
+    deaths = [
+        death
+        for death in (*(clue for clue in failures if clue.fatal and _names_a_process(clue)), *notices)
+        if death.line > root.line
+        and _cause_of(death) != "cancelled"
+        and not ((root.exception or root.fatal) and death.origin.rank in bereaved)
+    ]
+
+    def unlikeness(death: Clue) -> tuple[bool, bool]:
+        if root.exception:
+            other_end = (death.status or 0) > 128
+        else:
+            other_end = root.meaning in _SIGNALLED and _cause_of(death) != root.meaning
+        return death.origin.rank in complainers, other_end
+
+    return [death.origin for death in sorted(deaths, key=unlikeness)]
+
+
+def _names_a_process(clue: Clue) -> bool:
+    return bool(clue.facts) or (clue.origin.pid is not None and clue.meaning == "host_oom")
+
+
+def _cause_of(death: Clue) -> object:
+    return statuses.meaning(death.status)[0] if death.status else death.meaning
 
 
 def _first_witness(root: Clue, failures: Sequence[Clue]) -> Clue:
@@ -85,40 +111,34 @@ def _first_witness(root: Clue, failures: Sequence[Clue]) -> Clue:
         return root
     causes = (root.meaning, "cuda_error") if root.meaning == "gpu_fault" else (root.meaning,)
     for clue in failures:
-        if clue.line < root.line and clue.age == root.age and clue.meaning in causes and clue.origin.has_rank:
-            return replace(clue, origin=replace(clue.origin, host=clue.origin.host or root.origin.host))
+        missed = root.meaning in _SIGNALLED and clue.weight is Weight.NOTICE and "rank" in clue.facts
+        alike = missed or (clue.meaning in causes and clue.origin.has_rank)
+        if alike and clue.line < root.line and clue.age == root.age:
+            origin = replace(clue.origin, host=clue.origin.host or root.origin.host)
+            return replace(root if missed else clue, origin=origin)
     return root
 
 
-def _complete(who: Origin, others: Sequence[Origin]) -> None:
-    """Fill the gaps from the first of `others` that could be the same process."""
-    for other in others:
-        if not who.differs_from(other):
-            for name, value in vars(other).items():
-                if getattr(who, name) is None:
-                    setattr(who, name, value)
-            return
-
-
-def _root_causes(places: Sequence[Clue]) -> Iterator[tuple[int, Origin]]:
+def _summaries(places: Sequence[Clue]) -> Iterator[Clue]:
     """The workers in torchrun's summaries, those that it calls the root cause first."""
-    workers: list[tuple[bool, int, Origin]] = []
+    workers: list[tuple[bool, Clue]] = []
     is_root: dict[int | None, bool] = {}  # by srun's label, since summaries interleave
-    current: dict[int | None, Origin] = {}
+    hosts: dict[int | None, str] = {}
+    current: dict[int | None, Clue] = {}
     for clue in places:
         task = clue.origin.task
         if "root" in clue.facts:
             is_root[task] = True
         elif "host" in clue.facts:
-            current[task] = Origin(task=task, host=clue.facts["host"].split(".")[0])
+            hosts[task] = clue.facts["host"].split(".")[0]
         elif "local" in clue.facts:
-            worker = current.setdefault(task, Origin(task=task))
-            worker.rank, worker.local = clue.origin.rank, clue.origin.local
-            workers.append((not is_root.pop(task, False), clue.line, worker))
+            host = clue.origin.host or hosts.pop(task, None)
+            current[task] = replace(clue, origin=replace(clue.origin, host=host))
+            workers.append((not is_root.pop(task, False), current[task]))
         elif "status" in clue.facts and task in current:
-            current.pop(task).pid = clue.origin.pid
-    for _, line, worker in sorted(workers, key=lambda entry: entry[:2]):
-        yield line, worker
+            worker = current.pop(task)
+            worker.origin.pid, worker.status = clue.origin.pid, clue.status
+    return (worker for _, worker in sorted(workers, key=lambda entry: (entry[0], entry[1].line)))
 
 
 def _same_message(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
@@ -138,19 +158,3 @@ def _same_message(root: Clue, failures: Sequence[Clue]) -> list[Origin]:
     else:
         near = [clue for clue in near if clue.line < root.line and clue.exception]
     return [clue.origin for clue in (*same_cause, *near)]
-
-
-def _deduced_rank(who: Origin, failures: Sequence[Clue], places: Sequence[Clue]) -> int | None:
-    if who.task is not None and not shows_launcher(failures, places):
-        return who.task  # srun started the ranks itself
-    if who.local is None:
-        return None
-    origins = [clue.origin for clue in (*failures, *places)]
-    # The first rank of each node that has shown both of its numbers.
-    firsts = {one.rank - one.local for one in origins if one.rank is not None and one.local is not None}
-    widths = [int(clue.facts["width"][:9]) for clue in places if "width" in clue.facts]
-    if who.task is not None and (widths or who.task == 0):
-        return who.task * max(widths, default=0) + who.local
-    alone = firsts <= {0} and len({one.host for one in origins} - {None}) <= 1
-    beyond = any(one.task or (one.rank or 0) >= _WIDEST_NODE for one in origins)
-    return who.local if alone and not beyond else None

@@ -7,29 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from muster.diagnosis import statuses
-from muster.diagnosis.clue import STOPS, Clue, Origin, excerpt
+from muster.diagnosis.clue import STOPS, Clue, excerpt
+from muster.diagnosis.origin import origin_of
 from muster.diagnosis.signature import Mark, Signature, Weight
 
 _HEAD_CHARS = 400  # how far before a match its context is sought
 
-_ORIGIN = {
-    "rank": re.compile(
-        r"\[rank(\d+)\]|\[\d+,(\d+)\]<std|\[(?:global_)?rank[ :=_]+(\d+)\]|\bRank (\d+)[\]:]|\bRANK[ =](\d+)"
-        r"|Worker rank=(\d+)|[ _\[]TP(\d+)[\] _]|\b(?:on|from|global) rank (\d+)"
-        r"|(?:^|Error: )[Rr]ank[ =]?(\d+)\b"
-    ),
-    "local": re.compile(r"\[(?:default|trainer)(\d+)\]:|^\[(\d+)\]:|:\d+:\d+ \[(\d+)\] "),
-    "task": re.compile(r"^ *(\d{1,5}): "),
-    "pid": re.compile(r"[\w.-]:(\d+):\d+ \[\d+\] |\[[\w.-]+:(\d+) ?:\d+:\d+\]|\bpid[=:] ?(\d+)"),
-}
-_HOST = re.compile(
-    r"(?<![\w.-])([A-Za-z][\w.-]*):\d+:\d+ \[\d+\] |^([a-z][a-z-]*\d[\w-]*): |\bip=([\d.]+)\)"
-    r"|\d\d:\d\d:\d\d ([A-Za-z][\w.-]*) kernel:"
-)
 EXCEPTION_WORDS = ("Error", "Exception", "errors.", "exceptions.", "dynamo.exc", "StopIteration")
 _EXCEPTION_WORD = re.compile("|".join(map(re.escape, EXCEPTION_WORDS)))  # far cheaper than the next
 _EXCEPTION = re.compile(
-    r"(?:^|[\]):|>] *|  |^\S+Z )(?:[A-Za-z_][\w.]{0,120}\.)?"
+    r"(?:^|[\]):|>] *|  |^\S+Z (?:std\w+ [FP] )?)(?:[A-Za-z_][\w.]{0,120}\.)?"
     r"((?:[A-Z_]\w{0,60})?(?:Error|Exception)|StopIteration"
     r"|(?:(?<=errors\.)|(?<=exceptions\.)|(?<=dynamo\.exc\.))[A-Z]\w{0,60})"
     r"(?:\([\w.]+\))?(?:: |:?\s*$)"
@@ -46,6 +33,7 @@ _HANDLED = re.compile(
     r"|call to cuInit)",  # TensorFlow goes on without a GPU
     re.IGNORECASE,
 )
+_RETRYING = re.compile(r"[,.(;-] ?retrying(?: in [\d.]+ ?\w*)?\W*$", re.IGNORECASE)
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
 # Before a match, these make it a quotation: a command, code, advice, a setting, history, or a model's text.
 _QUOTATION = re.compile(
@@ -56,7 +44,7 @@ _QUOTATION = re.compile(
     r"|::test_|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
-    r"|content|text|generated|generation|prediction|sample|user|assistant|input|output|query|title|description"
+    r"|content|text|generated|generation|prediction|sample|user|assistant|input|output|query|title"
     r"|\w*patterns?|\w*retry_on\w*|\w*keywords)\b[ \d#\[\]]*\\?['\"]?\]?\s*[:=](?!:)"
     r"|\[(?:prompt|response|sample|output)\])"
 )
@@ -71,7 +59,7 @@ _SUPPOSITION = re.compile(
 )
 _SETTING = re.compile(
     r"\w*(?: errors?| events?| count)?['\"]?\s*(?:[:=]|\.{3,})\s*"
-    r"(?:0|false|true|none|null|no|N/A)\s*(?:[,|})]|\w+=|$)",
+    r"(?:0|false|true|none(?: found)?|null|no|N/A|pass(?:ed)?|ok|not found)\s*(?:[,|})]|\w+=|$)",
     re.IGNORECASE,
 )
 # Schedulers and watchdogs announce these calmly, at any level.
@@ -85,7 +73,7 @@ def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue |
         raised = None
     marks = [(row, match) for row, match in matches if isinstance(row.meaning, Mark)]
     for row, match in marks:
-        if row.meaning in (Mark.PLACE, Mark.IGNORED):
+        if row.meaning in (Mark.PLACE, Mark.IGNORED, Mark.SPEAKER):
             return _clue(number, text, row, match)
 
     failures = [
@@ -103,17 +91,6 @@ def read_line(number: int, text: str, candidates: Sequence[Signature]) -> Clue |
     return None
 
 
-def origin_of(text: str) -> Origin:
-    head = text[:_HEAD_CHARS]
-    origin = Origin()
-    for name, regex in _ORIGIN.items():
-        if (match := regex.search(head)) and len(digits := match[match.lastindex or 0]) < 10:
-            setattr(origin, name, int(digits))
-    if match := _HOST.search(head):
-        origin.host = match[match.lastindex or 0]
-    return origin
-
-
 def _clue(number: int, text: str, row: Signature, match: re.Match[str]) -> Clue:
     clue = Clue(
         row.meaning, row.weight, number, excerpt(text, match.start()), fatal=row.fatal, advice=row.advice
@@ -128,7 +105,7 @@ def _clue(number: int, text: str, row: Signature, match: re.Match[str]) -> Clue:
             clue.origin.host = value.rstrip(".")
         elif name == "status":
             clue.status = statuses.parse(value)
-        elif name in ("rank", "local", "task") and value.isdecimal():
+        elif name in ("rank", "local", "task", "pid") and value.isdecimal():
             setattr(clue.origin, name, int(value[:9]))
     return clue
 
@@ -191,8 +168,9 @@ def _is_quiet(text: str, start: int) -> bool:
 
 
 def _is_handled(text: str, start: int, raised: re.Match[str] | None) -> bool:
-    """An exception's own message may advise a retry; only what stands before it tells its fate."""
+    """An exception's own message may advise a retry; only what stands around it tells its fate."""
     if raised:
-        return _is_quiet(text, raised.start(1)) or bool(_HANDLED.search(text, 0, raised.start(1)))
+        retried = _RETRYING.search(text[-_HEAD_CHARS:])
+        return bool(_is_quiet(text, raised.start(1)) or _HANDLED.search(text, 0, raised.start(1)) or retried)
     near = text[max(0, start - _HEAD_CHARS) : start + _HEAD_CHARS]
     return bool(_HANDLED.search(near)) and not _GAVE_UP.search(near)

@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from muster.diagnosis.clue import Clue, Origin
+from muster.diagnosis.clue import Clue
 from muster.diagnosis.culprit import identify, shows_launcher
 from muster.diagnosis.lines import read_line
+from muster.diagnosis.origin import Origin
 from muster.diagnosis.ranking import root_cause
 from muster.diagnosis.sieve import Sieve
 from muster.diagnosis.signature import Signature, Weight
+from muster.diagnosis.structured import plain_lines
 from muster.diagnosis.text import chunks
 from muster.diagnosis.timeline import Timeline
 
@@ -37,13 +39,13 @@ class LogReader:
         """None if the log shows no failure. `died` says that the program is known to have failed."""
         timeline = Timeline()
         for number, text, candidates in self._sieve.lines(chunks(blocks)):
-            timeline.add(number, read_line(number, text, candidates))
+            for line in plain_lines(text):
+                timeline.add(number, read_line(number, line, candidates))
         timeline.close()
         root = root_cause(timeline, died=died)
         if root is None:
             return None
-        culprit = identify(root, timeline.failures, timeline.places)
-        return Finding(str(root.meaning), root, culprit, shows_launcher(timeline.failures, timeline.places))
+        return Finding(str(root.meaning), root, identify(root, timeline), shows_launcher(timeline))
 
 
 def _compiles(signature: Signature) -> bool:

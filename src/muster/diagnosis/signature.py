@@ -30,16 +30,19 @@ class Mark(Enum):
     FINISH = "the work is complete"
     START = "a program starts"
     RESTART = "a new attempt begins"
-    RECOVERY = "the error just above was handled"
+    RECOVERY = "the error just above was handled; a group named after a cause limits it to that cause"
     TRACEBACK = "an exception follows"
     CHAIN = "the next exception comes of the last"
     IGNORED = "the next exception ends nothing"
     BACKGROUND = "the next exception is not the main thread's"
     IN_SHARED_MEMORY = "a stack frame that allocates shared memory"
     IN_RENDEZVOUS = "a stack frame that looks for the other ranks"
+    IN_MAIN = "a stack frame at the top level of a script"
     IN_NAN_CHECK = "a stack frame that checks for NaN"
     SPEAKER = "the next exception is that of the process named"
-    PLACE = "says where a rank runs"
+    PLACE = "a line of torchrun's summary"
+    OBITUARY = "names a process that has died"
+    INTRODUCTION = "says where a rank runs, or how many there are"
 
 
 class Signature:

@@ -6,7 +6,8 @@ import re
 from copy import copy
 from dataclasses import replace
 
-from muster.diagnosis.clue import Clue, Origin
+from muster.diagnosis.clue import Clue
+from muster.diagnosis.origin import Origin
 from muster.diagnosis.signature import Mark, Weight
 
 _NEARBY_LINES = 6  # how closely word of a recovery follows its error
@@ -29,6 +30,8 @@ class Timeline:
     def __init__(self) -> None:
         self.failures: list[Clue] = []
         self.places: list[Clue] = []
+        self.obituaries: list[Clue] = []
+        self.introductions: list[Clue] = []
         self.finished = False  # the work was complete before the failures began
         self.ends_on_a_bar = False  # a progress bar is drawn once more as its program dies
         self.last_line = 0
@@ -47,7 +50,7 @@ class Timeline:
             self._mark(clue.meaning, clue)
         else:
             self._failure(clue)
-        for kept in (self.failures, self.places):
+        for kept in (self.failures, self.places, self.obituaries, self.introductions):
             if len(kept) > 3 * _KEPT:
                 heaviest = sorted(kept[_KEPT:-_KEPT], key=lambda old: -old.weight)[: _KEPT // 10]
                 kept[_KEPT:-_KEPT] = sorted(heaviest, key=lambda old: old.line)
@@ -76,6 +79,10 @@ class Timeline:
             ):
                 return
             _apply(prefaces, clue)
+            if clue.chained and self.failures and not clue.origin.has_rank:
+                clue.origin = clue.origin.completed_by(self.failures[-1].origin)
+        elif (speaker := self._prefaces.get(Mark.SPEAKER)) and clue.line - speaker.line < _TRACEBACK_LINES:
+            clue.origin = _as_named_by(speaker, clue.origin)
         # An attempt that fails anew replaces the last, unless it fails only for want of a dead peer.
         anew = clue.weight >= Weight.ERROR and clue.meaning not in ("rendezvous", "network")
         if anew and self._announced and self._had_died:
@@ -113,6 +120,13 @@ class Timeline:
             self.places.append(clue)
             if "local" in clue.facts:
                 self._prefaces[mark] = clue
+        elif mark is Mark.IN_MAIN:
+            if (traceback := self._prefaces.get(Mark.TRACEBACK)) and traceback.line == clue.line - 1:
+                self._prefaces[mark] = clue
+        elif mark is Mark.OBITUARY:
+            self.obituaries.append(clue)
+        elif mark is Mark.INTRODUCTION:
+            self.introductions.append(clue)
         else:
             self._prefaces[mark] = clue
 
@@ -133,7 +147,8 @@ class Timeline:
         """A script prints its last words after a crash too, so a death needs work after it to be undone."""
         if self._restarted_at is not None:
             self._forget_last_attempt()
-        if not any(clue.fatal and clue.age == -self.steps for clue in self.failures):
+        latest = [clue for clue in self.failures if clue.age == -self.steps]
+        if not any(clue.fatal or (clue.reached_main and not self.finished) for clue in latest):
             self.failures.clear()
             self._prefaces.clear()
             self.finished = True
@@ -142,7 +157,9 @@ class Timeline:
         self._prefaces.pop(Mark.TRACEBACK, None)
         line = recovery.line
         while self.failures and line - (last := self.failures[-1]).line <= _NEARBY_LINES:
-            if last.fatal or last.origin.differs_from(recovery.origin):
+            replaced = last.meaning == "crash" and last.weight is Weight.NOTICE  # as Ray replaces a worker
+            other_cause = recovery.facts and last.meaning not in recovery.facts
+            if (last.fatal and not replaced) or other_cause or last.origin.differs_from(recovery.origin):
                 break
             line = self.failures.pop().line
         if self.failures and self.failures[-1].fatal and "retry" in recovery.text.lower():
@@ -156,14 +173,23 @@ class Timeline:
 
 def _apply(prefaces: dict[Mark, Clue], exception: Clue) -> None:
     exception.chained = Mark.CHAIN in prefaces
+    exception.reached_main = Mark.IN_MAIN in prefaces and not exception.logged
     for mark, (pattern, cause, weight) in _FRAMES.items():
         inside = mark in prefaces and exception.line - prefaces[mark].line <= _FRAME_LINES
         if inside and exception.weight is not Weight.SITE and re.search(pattern, exception.text):
             exception.meaning, exception.weight = cause, max(weight, exception.weight)
     if speaker := prefaces.get(Mark.SPEAKER):
-        exception.origin.rank, exception.origin.local = speaker.origin.rank, speaker.origin.local
-    elif exception.origin == Origin() and Mark.TRACEBACK in prefaces:  # a logger labels only the first line
-        exception.origin = replace(prefaces[Mark.TRACEBACK].origin)
+        exception.origin = _as_named_by(speaker, exception.origin)
+    elif not exception.origin.has_rank and Mark.TRACEBACK in prefaces:  # a logger labels only the first line
+        exception.origin = exception.origin.completed_by(prefaces[Mark.TRACEBACK].origin)
     if exception.indented and exception.origin.rank is None and Mark.PLACE in prefaces:
         worker = prefaces[Mark.PLACE].origin
         exception.origin.rank, exception.origin.local = worker.rank, worker.local
+
+
+def _as_named_by(speaker: Clue, origin: Origin) -> Origin:
+    """A driver that quotes a worker's error puts its own label before each line."""
+    if not speaker.facts:  # the quotation is over
+        return origin
+    named = {name: getattr(speaker.origin, name) for name in speaker.facts}
+    return replace(origin, **{"rank": None, "local": None, "pid": None, **named})

@@ -13,7 +13,8 @@ ROWS = (
         \b(status|state)\W{1,4}preempted\b
         Preempted (by (?!PreemptionMode)|to accommodate|in order|to make room)
         PreemptionByScheduler|TERM_PREEMPT
-        (Reason\W+|Normal +|Warning +)Preempt(ed|ing)|(due to|because of) (a |spot |node )*preempt(ion)?\b
+        (Reason\W+|Normal +|Warning +)Preempt(ed|ing)
+        (due to|because of) (a |spot |node |VM |instance )*preempt(ion)?\b
         DRAIN_NODE_REASON_PREEMPTION|PreemptionNotice|Preempt(ed|ion)(Error|Exception)
         (TPU|host) maintenance event
         compute\.instances\.preempted
@@ -60,7 +61,7 @@ ROWS = (
         compute\.instances\.hostError|instance status check.* fail
         \b(instance|node|host)\b.* failed (its )?(\w+ )?(health|status) checks?
         system is going down for
-        the node dying|where this task was running crashed|\bNODE_DIED\b|Raylet is terminated
+        the node dying|where this task was running crashed|\bNODE_DIED\b|Raylet is terminated(?!.*is expected)
         SISTER_EOF|job killed: node \d+ \((?P<host>[\w.-]+)\) requested job (die|terminate)
         TERM_ZOMBIE
         Not responding +(slurm|root) +\S+ (?P<host>\S+)|Reason=Not responding
@@ -86,7 +87,7 @@ ROWS = (
         Job has timed out|this job is timed-out|timed-out and not checkpointable|timed-out too many times
         job killed: walltime|TERM_RUNLIMIT|exceeded (\w+ ){0,2}wall.?(clock|time)
         active (on the node )?longer than (the )?specified deadline|(Reason\W+|Warning +)DeadlineExceeded
-        MaxRuntimeExceeded|Job attempt duration exceeded timeout
+        passed the activeDeadlineSeconds|MaxRuntimeExceeded|Job attempt duration exceeded timeout
         exceeded (the |its )?max(imum)? (allowed )?(execution|run|wall).?time
         \bwall.?(clock |time )(time )?(limit )?(reached|exceeded)
         timeout: sending signal|execution took longer than|resource allocation expired

@@ -13,7 +13,7 @@ ROWS = (
         Error initializing torch\.distributed using .*rendezvous
         Failed to add port to server|port \d+ is (already )?(in use|not available)
         Stop_waiting response is expected|Ping failed, invalid value returned from server
-        Failed to start RPC server
+        Failed to start RPC server|on port .*but another process is utilizing it
     """),
     # NCCL gives this as the detail of an "invalid usage".
     *rows("network", Weight.ROOT, r"""
@@ -56,7 +56,7 @@ ROWS = (
         HTTPError: 50[234] Server Error
     """),
     *rows("network", Weight.HINT, r"""
-        NCCL WARN (NET/(Socket|IB) ?: (?!No device)|Connect to .*failed|Net ?: )
+        NCCL WARN (NET/(Socket|IB) ?: (?!No device)|NET/OFI .*fail|Connect to .*failed|Net ?: )
         \b(ib\d|mlx5_\w+|eth\d|en[ops]\w+|port \d)\b.* Link (is )?down
     """),
     *rows("collective_timeout", Weight.WAIT, r"""

@@ -59,7 +59,7 @@ ROWS = (
         ran out of memory (in memory space|trying to allocate)
         Failed to (CUDA|HIP) (calloc|malloc)
         (cuda|hip)Malloc\w* (failed|returned)
-        failed to allocate .*(from|on) (the )?(device|GPU)
+        failed to allocate .*(from|(?<!left )on) (the )?(device|GPU)
         HSA_STATUS_ERROR_OUT_OF_RESOURCES
         out of (GPU|device|video) memory|(insufficient|not enough) (free )?(GPU|device) memory
         out_of_memory: (CUDA|RMM)

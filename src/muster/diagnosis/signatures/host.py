@@ -33,7 +33,7 @@ ROWS = (
     *rows("host_oom", Weight.ROOT, r"""
         Detected \d+ oom.kill event|have been OOM Killed|killed by the cgroup out-of-memory handler
         error: (?P<host>[\w.-]+): tasks? (?P<task>\d+)[\d,-]*: Out Of Memory
-        Exceeded (job|step) memory limit|(job|step)\S* .*exceeded (its |virtual )?memory limit
+        Exceeded (job|step) memory limit(?! at some)|(job|step)\S* .*exceeded (its |virtual )?memory limit
         Out of memory: Kill(ed)? process|invoked oom-killer|oom-kill:constraint|Memory cgroup out of memory
         (?<![\w"])OOMKilled\b(?!\W+false)|"OOMKilled"(?!: ?false)
         killed by (the )?(kernel'?s? |Linux )?OOM.?killer|Failed with result 'oom-kill
@@ -64,6 +64,10 @@ ROWS = (
     *rows("host_oom", Weight.ERROR, r"""
         (worker|process) .*killed by signal: Killed
     """, fatal=True),
+    # Slurm says this of a step that only touched its limit, too.
+    *rows("host_oom", Weight.WAIT, r"""
+        memory limit at some point
+    """),
     *rows("host_oom", Weight.WAIT, r"""
         line \d+: +\d+ Killed\b
         ^(\s*\d+: )?Killed\s*$
@@ -71,6 +75,10 @@ ROWS = (
     *rows("environment", Weight.ROOT, r"""
         (ibv_reg_mr|ibv_create_(cq|qp)|ibv_reg_dmabuf_mr)\w* failed.*(Cannot allocate|Bad address)
         RLIMIT_MEMLOCK.* (too low|insufficient)
+    """),
+    # The kernel's limit on namespaces, not a disk's.
+    *rows("container", Weight.ROOT, r"""
+        namespaces?\b.*No space left on device
     """),
     *rows("disk", Weight.ROOT, r"""
         No space left on device|\bENOSPC\b
@@ -139,9 +147,9 @@ ROWS = (
     """),
     *rows("environment", Weight.ROOT, r"""
         (ModuleNotFound|\bImport)Error(:|\s*$)|No module named\b|PackageNotFoundError|DistributionNotFound
-        cannot open shared object file|error while loading shared libraries
-        undefined symbol: |symbol lookup error
-        version .(GLIBC|GLIBCXX|CXXABI|OPENSSL)\S+ not found
+        cannot open shared object file|undefined symbol: \w
+        (error while loading shared libraries|symbol lookup error)(?P<loader>)
+        version .(GLIBC|GLIBCXX|CXXABI|OPENSSL)\S+ not found(?P<loader>)
         command not found|\bsh: (line )?\d+: \S+: not found|exec: \S+: not found
         execve\(\): .*(No such file|Permission denied)|env: \S+: No such file
         bad interpreter|cannot execute( binary file|: required file)|Exec format error

@@ -10,7 +10,7 @@ ROWS = (
         after training is done|train_runtime
         fit` stopped: `max_
         \b(job|run|script|all \w+|experiment|program)\b[^.]{0,30} (completed|finished|ended) successfully
-        \b(saved|saving|wrote) (the )?final (model|checkpoint|results)|\bfinal (model|results) (saved|written)
+        \b(saved|saving|wrote) (the )?final (model|checkpoint|results)|\bfinal \w+ (saved|written)
         \ball done\b|exiting program at iteration
         \b(evaluation|benchmark|inference|fine.?tuning|generation|run) (finished|completed?)\b(?! with)
         Serving Benchmark Result
@@ -18,7 +18,7 @@ ROWS = (
         Avg bus bandwidth +: \d|\*{5} (train|predict) metrics|Final validation metrics
         worker group successfully finished|\breached (the )?max(imum)?[ _](steps|epochs|iter)
         (finished|ended|exited|done) with (rc|status|return code)\W{1,3}0\b|(?-i:COMPLETED)\W+0:0\b
-        \bJob \S* ?succeeded|status: SUCCEEDED
+        \bJob \S* ?succeeded|status: SUCCEEDED|\b(finished|completed) OK\b|pass@1\W+\d
         \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}0\b(?!:[1-9])
     """),
     *rows(Mark.PROGRESS, Weight.SYMPTOM, r"""
@@ -41,11 +41,13 @@ ROWS = (
     *rows(Mark.RECOVERY, Weight.SYMPTOM, r"""
         \bretrying\b|\bwill retry\b|\btrying again\b|\bretry \d+ ?(/|of)|\brecovered\b|\breconnected\b
         \b(falling|fall|fell) back\b
-        \bcontinuing\b|\bskipp(ing|ed) (this |the |bad )?(batch|step|sample|update|shard)
+        \bcontinuing\b|\bskipp(ing|ed) (this |the |bad )?(batch|step|sample|update|shard|tactic)
         \b(reducing|halving|lowering|decreasing|trying) (the |a smaller )?(micro.?)?batch.size
         succeeded (on|after) (retry|attempt|\d)|retry succeeded
         Batch size \d+ failed, trying
-        Ignoring this choice|attempting to recover
+        Ignoring this choice|attempting to recover|\bwill be retried\b|Trial \d+ finished with value
+        \bend of (the )?(sample|generation|completion)s?\b
+        Successfully pulled image(?P<container>)
     """),
     *rows(Mark.IGNORED, Weight.SYMPTOM, r"""
         Exception ignored (in|on|while)|Error in atexit|--- Logging error ---
@@ -66,12 +68,18 @@ ROWS = (
     *rows(Mark.IN_RENDEZVOUS, Weight.SYMPTOM, r"""
         , in (_create_c10d_store|_create_tcp_store|next_rendezvous|_\w+_rendezvous_handler)|TCPStore\(
     """),
+    *rows(Mark.IN_MAIN, Weight.SYMPTOM, r"""
+        File "(?!.*-packages/).*, in <module>|, in _run_module_as_main
+    """),
     *rows(Mark.IN_NAN_CHECK, Weight.SYMPTOM, r"""
         assert .*(isnan|isfinite|isinf)\(
     """),
     *rows(Mark.SPEAKER, Weight.SYMPTOM, r"""
         -- Process (?P<local>\d+) terminated with the following error
         most recent call last\): \(RANK (?P<rank>\d+)\)
+        -Begin global rank (?P<rank>\d+) STD|-End global rank \d+ STD
+        ^\[Rank (?P<rank>\d+)( Error Snippet)?\]:?\s*$
+        RayTaskError\S*: ray::\S+ \(pid=(?P<pid>\d+), ip=(?P<host>[\d.]+).{0,300}\)\s*$
     """),
     *rows(Mark.TRACEBACK, Weight.SYMPTOM, r"""
         Traceback \(most recent call last\)
@@ -81,9 +89,21 @@ ROWS = (
         \brank {4,}: (?P<rank>\d+) \(local_rank: (?P<local>\d+)\)
         \bexitcode  : (?P<status>-?\d+) \(pid
         Root Cause \(first observed failure\)(?P<root>)
-        NCCL INFO .*\brank (?P<rank>\d+) nranks \d+
-        nproc.per.node\W{1,3}(?P<width>\d+)
-        pid=\d+\) world_rank=(?P<rank>\d+)
+    """),
+    *rows(Mark.OBITUARY, Weight.SYMPTOM, r"""
+        Process name: +(\[\[\d+,\d+\],|\[\S+@\d+,)?(?P<rank>\d+)
+        /job:jax_worker/replica:0/task:(?P<rank>\d+)( has been set to ERROR|\s*$)
+        Memory on the node \(IP: (?P<host>[\d.]+).*\bpid=(?P<pid>\d+)
+    """),
+    *rows(Mark.INTRODUCTION, Weight.SYMPTOM, r"""
+        NCCL INFO .*\brank (?P<rank>\d+) nranks (?P<size>\d+)
+        \(ip=(?P<host>[\d.]+), pid=(?P<pid>\d+)\) world_rank=
+        \brank (?P<rank>\d+) in world size
+        (jax process|process_index(\(\))?|process_id)\W{1,3}(?P<rank>\d+)
+        \bglobal_ranks=\[(?P<rank>\d+)(?P<first>)
+        \bprocess \d+ spawned with command
+        (global|world|local|node|machine)[_-]rank\W{1,3}\d|"rank": ?\d|(?-i:\bRANK|\brank)=\d
+        nproc.per.node|num_local_procs|tensor.parallel.size|--tp\b|--num.(gpus|processes)
     """),
 )
 # fmt: on

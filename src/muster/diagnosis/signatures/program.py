@@ -99,6 +99,8 @@ ROWS = (
         process (?P<local>\d+) terminated with (signal|exit code) (?P<status>\w+)
         process rank (?P<rank>\d+) with PID \d+ on node (?P<host>\S+) exited on (?P<status>signal \d+)
         (?<!\S)(?P<host>[\w.-]+): rank (?P<rank>\d+) (died from|exited with code) (?P<status>(signal )?\d+)
+        \bRank (?P<rank>\d+) (crashed|\(PID \d+\) exited) with (exit )?code (?P<status>-?\d+)
+        \bProcess (?P<rank>\d+) exit with status code (?P<status>-?\d+)
         Child process with PID \d+ terminated with code (?P<status>-?\d+)
     """, fatal=True),
     # vLLM reports the SIGTERM that it sent its own workers as "died, exit code: -15".
