@@ -41,7 +41,7 @@ _QUOTATION = re.compile(
     r"|(?:^|[\]:] |│|  )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
     r"|(?:[Pp]otential|[Pp]ossible) (?:root )?(?:causes|reasons)|can happen (?:if|when)|^\s*(?:\(\d\)|\d\.) "
     r"|\b(?i:previous|earlier) (?:(?:job|run|attempt)\b|$)|\b[Rr]esum(?:ing|ed) (?:\w+ ){0,4}after "
-    r"|::test_|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
+    r"|\S {2,}# |\breward[=:] ?-?\d|::test_|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
     r"|content|text|generated|generation|prediction|sample|user|assistant|input|output|query|title"
@@ -62,6 +62,7 @@ _SETTING = re.compile(
     r"(?:0|false|true|none(?: found)?|null|no|N/A|pass(?:ed)?|ok|not found)\s*(?:[,|})]|\w+=|$)",
     re.IGNORECASE,
 )
+_PASSED = re.compile(r"[\s.\[|](?:PASS(?:ED)?|OK)\b[\s\]|]*(?:\(.*\))?$")  # ends the line of a health check
 # Schedulers and watchdogs announce these calmly, at any level.
 _ANNOUNCED = frozenset({"cancelled", "hang", "time_limit"})
 
@@ -159,7 +160,8 @@ def _holds(mark: str | Mark, text: str, start: int) -> bool:
 
 def _is_mention(text: str, start: int, end: int) -> bool:
     head = text[max(0, start - _HEAD_CHARS) : start]
-    return bool(_QUOTATION.search(head) or _SUPPOSITION.search(head) or _SETTING.match(text, end))
+    denied = _SETTING.match(text, end) or _PASSED.search(text, max(end, len(text) - 30))
+    return bool(denied or _QUOTATION.search(head) or _SUPPOSITION.search(head))
 
 
 def _is_quiet(text: str, start: int) -> bool:

@@ -36,6 +36,7 @@ def root_cause(timeline: Timeline, *, died: bool = False) -> Clue | None:
     if best is None or is_echo(best) or best.meaning == "cancelled":
         # Other ranks can work on after one has died, so look further back.
         older = [clue for clue in timeline.failures if _still_counts(clue, best, died)]
+        older = [clue for clue in older if best or not _preceded_the_work(clue, timeline)]
         if older and not recent:  # the steps that end the log came out of a buffer
             root = root_cause(timeline.until(older[-1]), died=True)
             return root and replace(root, age=root.age + older[-1].age)
@@ -90,6 +91,12 @@ def _still_counts(old: Clue, recent: Clue | None, died: bool) -> bool:
         return not died and old.meaning in _SELDOM_CAUGHT
     # A lost peer or a rank's exit may be this exception's doing; the script's own exit status is not.
     return old.age <= _BUFFERED_STEPS and (recent.status is None or recent.origin.local is not None)
+
+
+def _preceded_the_work(clue: Clue, timeline: Timeline) -> bool:
+    """Such a report is of another job, as in a look at dmesg. Only a program's errors overtake its steps."""
+    reported = clue.meaning in STOPS | {"gpu_fault", "host_oom"} and not (clue.exception or clue.status)
+    return reported and clue.age == timeline.steps and clue.weight is not Weight.SITE
 
 
 def _heaviest(clues: Sequence[Clue], timeline: Timeline) -> Clue | None:

@@ -162,7 +162,7 @@ class Timeline:
             if (last.fatal and not replaced) or other_cause or last.origin.differs_from(recovery.origin):
                 break
             line = self.failures.pop().line
-        if self.failures and self.failures[-1].fatal and "retry" in recovery.text.lower():
+        if self.failures and self.failures[-1].fatal and re.search("(?i)retry|recovered", recovery.text):
             self._restarted_at = recovery.line
 
     def _forget_last_attempt(self) -> None:

@@ -18,7 +18,7 @@ ROWS = (
         Avg bus bandwidth +: \d|\*{5} (train|predict) metrics|Final validation metrics
         worker group successfully finished|\breached (the )?max(imum)?[ _](steps|epochs|iter)
         (finished|ended|exited|done) with (rc|status|return code)\W{1,3}0\b|(?-i:COMPLETED)\W+0:0\b
-        \bJob \S* ?succeeded|status: SUCCEEDED|\b(finished|completed) OK\b|pass@1\W+\d
+        \bJob \S* ?succeeded|status(: |\.)SUCCEEDED|\b(finished|completed) OK\b|pass@1\W+\d
         \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}0\b(?!:[1-9])
     """),
     *rows(Mark.PROGRESS, Weight.SYMPTOM, r"""
@@ -32,7 +32,8 @@ ROWS = (
         will restart worker group|\brestarting\b|\brelaunching\b|\bresubmitting\b
         (?<!succeeded on )\battempt\W{1,2}([2-9]|\d\d)\b|\brestart.?(count)?\W{1,3}[1-9]
         \bresum(ing|ed) (training )?(from|at)\b|successfully loaded checkpoint
-        \brequeued\b|\brecovering\b
+        \brequeued\b|\brecovering\b|FailureDecision\.RETRY
+        \b(loaded|restored|restoring) (\w+ ){0,3}from (the )?(last |latest )?checkpoint
     """),
     *rows(Mark.START, Weight.SYMPTOM, r"""
         Setting OMP_NUM_THREADS environment|Starting with JobEnvironment|START TIME|Initializing TorchBackend
