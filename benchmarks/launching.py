@@ -17,7 +17,7 @@ SUBMITIT = """
     executor.update_parameters(nodes=4, ntasks_per_node=1, time=5)
     executor.submit(submitit.helpers.CommandFunction(["true"])).results()
 """
-DEFAULT_KEY_EXCHANGE = "KexAlgorithms +curve25519-sha256"  # adds to OpenSSH's own list, which holds it already
+DEFAULT_KEY_EXCHANGE = "KexAlgorithms +curve25519-sha256"  # OpenSSH's own list, which holds it already
 
 
 def local(slurm: Cluster) -> Iterator[Row]:

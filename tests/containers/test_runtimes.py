@@ -157,6 +157,12 @@ def test_a_missing_mount_source_is_an_error_and_is_not_created(seat):
 
 
 @seats("ssh-podman")
+def test_an_image_without_bash_is_said_to_be_one(seat):
+    [run] = seat.cluster.json("run", *seat.job("echo a | cat", nodes=1))
+    assert (run["cause"], "has no bash" in run["advice"]) == ("container", True)
+
+
+@seats("ssh-podman")
 def test_a_killed_keepers_container_goes_at_the_next_start_and_nobody_elses(seat, lab):
     cluster = seat.cluster
     with contextlib.ExitStack() as stack:

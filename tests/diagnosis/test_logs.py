@@ -1,7 +1,7 @@
 """The verdict on whole logs.
 
 labelled/ is model-written and model-labelled, around messages from the public reports that labels.tsv cites.
-real/ is what torchrun printed when rank 1 of a two-rank gloo job was made to fail.
+real/ is what torchrun printed for small gloo jobs, in most of which rank 1 was made to fail.
 """
 
 import csv
@@ -68,6 +68,7 @@ def test_labelled_log(label):
     ("name", "cause", "rank"),
     [
         ("healthy", "none", None),
+        ("barrier", "none", None),  # the first node's torchrun left before this one's had said goodbye
         ("timeout", "collective_timeout", 0),  # the rank that waited: gloo does not say for whom
         ("port", "rendezvous", None),
         ("segfault", "crash", 1),

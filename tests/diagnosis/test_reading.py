@@ -17,6 +17,7 @@ LOG = f"début\nstep 1 loss=2.0\n{ERROR}\nbye\n"
 FORMS = {
     "bom": LOG.encode("utf-8-sig"),
     "crlf": LOG.replace("\n", "\r\n").encode(),
+    "cr": LOG.replace("\n", "\r").encode(),
     "terminal": LOG.replace("\n", "\r\r\n").encode(),
     "utf-16": LOG.encode("utf-16"),
     "utf-16 without a mark": LOG.encode("utf-16-be"),

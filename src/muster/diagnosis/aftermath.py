@@ -51,6 +51,8 @@ class _Past:
         return replace(clue, weight=Weight.SYMPTOM) if clearing_up or dead_peer else clue
 
     def accounts_for(self, clue: Clue) -> bool:
+        if self.stop and self.stop.meaning == "time_limit" and clue.meaning == "node_failure":
+            return True  # its hosts are being given back
         if _is_report(clue):
             return False
         if (self.stop and _comes_of(self.stop, clue)) or (self.lost and _is_wrapper(clue)):

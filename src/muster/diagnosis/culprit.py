@@ -112,7 +112,8 @@ def _first_witness(root: Clue, failures: Sequence[Clue]) -> Clue:
     causes = (root.meaning, "cuda_error") if root.meaning == "gpu_fault" else (root.meaning,)
     for clue in failures:
         missed = root.meaning in _SIGNALLED and clue.weight is Weight.NOTICE and "rank" in clue.facts
-        alike = missed or (clue.meaning in causes and clue.origin.has_rank)
+        labelled = clue.origin.has_rank or (clue.exception and clue.origin.task is not None)
+        alike = missed or (clue.meaning in causes and labelled)
         if alike and clue.line < root.line and clue.age == root.age:
             origin = replace(clue.origin, host=clue.origin.host or root.origin.host)
             return replace(root if missed else clue, origin=origin)

@@ -41,7 +41,7 @@ _QUOTATION = re.compile(
     r"|(?:^|[\]:] |│|  )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
     r"|(?:[Pp]otential|[Pp]ossible) (?:root )?(?:causes|reasons)|can happen (?:if|when)|^\s*(?:\(\d\)|\d\.) "
     r"|\b(?i:previous|earlier) (?:(?:job|run|attempt)\b|$)|\b[Rr]esum(?:ing|ed) (?:\w+ ){0,4}after "
-    r"|\S {2,}# |\breward[=:] ?-?\d|::test_|KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
+    r"|\S {2,}# |\breward[=:] ?-?\d|::test_|frame #\d+: |KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
     r"|content|text|generated|generation|prediction|sample|user|assistant|input|output|query|title"
@@ -58,8 +58,8 @@ _SUPPOSITION = re.compile(
     re.IGNORECASE,
 )
 _SETTING = re.compile(
-    r"\w*(?: errors?| events?| count)?['\"]?\s*(?:[:=]|\.{3,})\s*"
-    r"(?:0|false|true|none(?: found)?|null|no|N/A|pass(?:ed)?|ok|not found)\s*(?:[,|})]|\w+=|$)",
+    r"\w*(?: errors?| events?| count)?['\"]?(?:\s*(?:[:=]|\.{3,})\s*|(?<=s) (?=0\b))"
+    r"(?:0|false|true|none(?: found)?|null|no|N/A|pass(?:ed)?|ok|not found)\s*(?:[,;|})\]]|--|\w+=|$)",
     re.IGNORECASE,
 )
 _PASSED = re.compile(r"[\s.\[|](?:PASS(?:ED)?|OK)\b[\s\]|]*(?:\(.*\))?$")  # ends the line of a health check

@@ -33,8 +33,9 @@ _HOST = re.compile(
     r"""|(?:\bhost(?:name)?=|"host(?:name)?": ?")(\w[\w.-]*)[\s",\]]"""
 )
 # In any process group but the first, PyTorch gives the rank within that group.
-# DeepSpeed quotes its last rank's command, whichever rank has died.
-_MISLEADING = re.compile(r"\[PG (?:ID )?[1-9][^\]]*\]|sigkill_handler\] \[.*")
+# slurmstepd borrows the label of its node's first task.
+# DeepSpeed quotes its last rank's command, whoever died.
+_MISLEADING = re.compile(r"\[PG (?:ID )?[1-9][^\]]*\]|^ *\d+: (?=slurmstepd)|sigkill_handler\] \[.*")
 
 
 @dataclass

@@ -135,7 +135,8 @@ def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
 def _without_survived(clues: Sequence[Clue]) -> list[Clue]:
     """A process that dies of a bug has lived through what it complained of, and its peers then lose it."""
     for at, death in enumerate(clues):
-        if death.is_plain_bug or (death.meaning == "crash" and death.weight is Weight.ERROR):
+        diverged = death.meaning == "numerics" and death.exception and not death.chained
+        if death.is_plain_bug or diverged or (death.meaning == "crash" and death.weight is Weight.ERROR):
             return [*(clue for clue in clues[:at] if not _yields_to(death, clue)), *clues[at:]]
     return list(clues)
 

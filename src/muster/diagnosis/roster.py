@@ -13,6 +13,7 @@ from muster.diagnosis.origin import Origin
 
 _WIDEST_NODE = 8
 _CONTAINERS_PIDS = 9999  # up to here, every container has the same ones
+_RANK_MAPPING = re.compile(r"'([\w.-]+)': \[(\d{1,6})\b")  # DeepSpeed's: each host's ranks
 _SIZES = {
     name: re.compile(rf"(?:{words})\W{{1,3}}(\d{{1,6}})\b", re.IGNORECASE)
     for name, words in {
@@ -31,6 +32,9 @@ class Roster:
             replace(clue.origin, local=0) if "first" in clue.facts else clue.origin
             for clue in _without_subgroups(introductions)
         ]
+        for mapping in {clue.text for clue in introductions if "global_rank_mapping" in clue.text}:
+            firsts = _RANK_MAPPING.findall(mapping)
+            self._introduced += [Origin(rank=int(first), local=0, host=host) for host, first in firsts]
         self._everyone = [*self._introduced, *others]
         self._sizes = {
             name: max((int(size) for clue in introductions for size in regex.findall(clue.text)), default=0)

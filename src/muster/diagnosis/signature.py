@@ -73,6 +73,8 @@ class Signature:
         return re.compile(self.pattern.replace(".*", ".{0,300}"), re.IGNORECASE)
 
 
-def rows(meaning: str | Mark, weight: Weight, patterns: str, *, fatal: bool = False) -> list[Signature]:
+def rows(
+    meaning: str | Mark, weight: Weight, patterns: str, *, fatal: bool = False, advice: str | None = None
+) -> list[Signature]:
     """A signature for each line of `patterns`."""
-    return [Signature(line.strip(), meaning, weight, fatal) for line in patterns.strip().splitlines()]
+    return [Signature(line.strip(), meaning, weight, fatal, advice) for line in patterns.strip().splitlines()]

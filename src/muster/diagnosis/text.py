@@ -43,7 +43,7 @@ def split_blocks(data: bytes) -> Iterator[bytes]:
 
 def chunks(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Text cut at line ends. What a progress bar overwrote is on lines of its own."""
-    for chunk in _whole_lines(blocks):
+    for chunk in _whole_lines(_with_line_feeds(iter(blocks))):
         if b"\xc2" in chunk:  # a log that was copied from a web page has no-break spaces
             chunk = chunk.replace(b"\xc2\xa0", b" ")
         if b"\r" in chunk:
@@ -92,6 +92,14 @@ def _wide_encoding(start: bytes) -> str | None:
     if max(even, odd) > len(start) // 4 and min(even, odd) <= len(start) // 32:
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
+
+
+def _with_line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Where carriage returns alone end the lines. A progress bar would start with one."""
+    first = next(blocks, b"")
+    returns_only = b"\n" not in first and first.find(b"\r") > 0
+    for block in chain([first], blocks):
+        yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if returns_only else block
 
 
 def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ ROWS = (
         \b(job|pod|instance|node|VM|worker|cluster|task|trial|TPU)( \S*\d\S*)? (will be )?preempted\b
         \b(status|state)\W{1,4}preempted\b
         Preempted (by (?!PreemptionMode)|to accommodate|in order|to make room)
-        PreemptionByScheduler|TERM_PREEMPT
+        evicted, because of (reclaim|preempt)|PreemptionByScheduler|TERM_PREEMPT
         (Reason\W+|Normal +|Warning +)Preempt(ed|ing)
         (due to|because of) (a |spot |node |VM |instance )*preempt(ion)?\b
         DRAIN_NODE_REASON_PREEMPTION|PreemptionNotice|Preempt(ed|ion)(Error|Exception)
@@ -53,7 +53,7 @@ ROWS = (
         has been marked dead because
         its node has died|NodeDiedError|\bnode( \S+)? (has died|is dead|has crashed)\b
         \bNodeNotReady\b|\bNodeLost\b|Node is not ready|Kubelet stopped posting node status
-        DeletionByTaintManager|TaintManagerEviction
+        DeletionBy(TaintManager|PodGC)|node no longer exists|TaintManagerEviction
         which was running pod .*is unresponsive|DOWN\S*NOT_RESPONDING|daemon has unexpectedly failed
         (ORTE|PRTE) has lost communication with (a|its) (remote )?daemon
         Kernel panic - not syncing|Machine check.*(fatal|uncorrect)|hard LOCKUP
@@ -64,7 +64,7 @@ ROWS = (
         the node dying|where this task was running crashed|\bNODE_DIED\b|Raylet is terminated(?!.*is expected)
         SISTER_EOF|job killed: node \d+ \((?P<host>[\w.-]+)\) requested job (die|terminate)
         TERM_ZOMBIE
-        Not responding +(slurm|root) +\S+ (?P<host>\S+)|Reason=Not responding
+        (Not responding|unexpectedly reboo\w*) +(slurm|root) +\S+ (?P<host>\S+)|Reason=Not responding
         node (?P<host>[\w.-]+)\S* (is )?(in|set to) (state )?(?-i:DOWN)\b|Setting nodes? \S+ DOWN
         Task launch for .*failed on node (?P<host>[\w.-]+): (Job credential|Invalid job cred|Error|Slurmd)
         (lost|no) (contact|heartbeat) (with|from) (node|host) (?P<host>[\w.-]+)
@@ -88,7 +88,7 @@ ROWS = (
         job killed: walltime|TERM_RUNLIMIT|exceeded (\w+ ){0,2}wall.?(clock|time)
         active (on the node )?longer than (the )?specified deadline|(Reason\W+|Warning +)DeadlineExceeded
         passed the activeDeadlineSeconds|MaxRuntimeExceeded|Job attempt duration exceeded timeout
-        exceeded (the |its )?max(imum)? (allowed )?(execution|run|wall).?time
+        exceed(ed|ing) (the |its )?max(imum)? (allowed )?(execution|run|wall).?time|ExecutionTimeExceeded
         \bwall.?(clock |time )(time )?(limit )?(reached|exceeded)
         timeout: sending signal|execution took longer than|resource allocation expired
         CPU time limit exceeded

@@ -28,7 +28,7 @@ ROWS = (
         NET/IB ?: .*(fatal|catastrophic)
         \bibv_(?!open_device|query)\w+(\(\))? failed
         NCCL WARN NET/(OFI|UCX).*(completed with error|Request .*error|Unable to (post|send|conn)|RC: -)
-        Unreachable remote|Unresponsive receiver
+        libfabric:.*_handle_error\(\).* err: \d|Unreachable remote|Unresponsive receiver
         NET/(OFI|IB|UCX)\b.*(Unable to|Couldn't|Failed to) (register|post|send|connect|create|insert)
         connect \[127\.[\d.]+\]:\d+: Connection refused
         NCCL WARN .*(no socket interface found|No interface found|Network \w+ not found)

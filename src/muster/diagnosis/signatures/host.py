@@ -112,6 +112,9 @@ ROWS = (
         iostream error|basic_ios::clear
     """),
     *rows("container", Weight.ROOT, r"""
+        "bash": executable file not found|executable file .bash. not found
+    """, advice="The image has no bash: give `run` as a list, with no `setup`, or use another image."),
+    *rows("container", Weight.ROOT, r"""
         Error response from daemon
         Cannot connect to (the Docker daemon|Podman)|permission denied while trying to connect to the Docker
         OCI runtime (\w+ failed|error|attempted)|runc create failed|Error: crun:

@@ -53,7 +53,7 @@ ROWS = (
     *rows(Mark.IGNORED, Weight.SYMPTOM, r"""
         Exception ignored (in|on|while)|Error in atexit|--- Logging error ---
         Task exception was never retrieved|Exception occurred during processing of request
-        WON'T CONVERT|, in _run_finalizers
+        WON'T CONVERT|Error waiting on exit barrier|, in _run_finalizers
         resource_tracker\.py\W+line \d+, in main
     """),
     *rows(Mark.BACKGROUND, Weight.SYMPTOM, r"""
@@ -102,7 +102,7 @@ ROWS = (
         \brank (?P<rank>\d+) in world size
         (jax process|process_index(\(\))?|process_id)\W{1,3}(?P<rank>\d+)
         \bglobal_ranks=\[(?P<rank>\d+)(?P<first>)
-        \bprocess \d+ spawned with command
+        \bprocess \d+ spawned with command|global_rank_mapping=
         (global|world|local|node|machine)[_-]rank\W{1,3}\d|"rank": ?\d|(?-i:\bRANK|\brank)=\d
         nproc.per.node|num_local_procs|tensor.parallel.size|--tp\b|--num.(gpus|processes)
     """),

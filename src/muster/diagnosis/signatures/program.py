@@ -68,8 +68,9 @@ ROWS = (
         Detected mismatch between collectives
         Message truncated ?: received
     """),
-    # Says nothing of what was awaited.
+    # These say nothing of what was awaited, or why it did not come.
     *rows("user_error", Weight.SYMPTOM, r"""
+        has inconsistent 0 params
         TimeoutError(:|\s*$)|TimeoutExpired:
     """),
     # A supervisor says that a process is gone, and not why.
