@@ -53,3 +53,36 @@ def test_a_benchmark_that_served_nothing_fails_its_run(local):
     (run,) = local.json("run", local.write("job.yaml", job), "--on", "local")
     (row,) = local.json("report", run["id"])
     assert (run["cause"], row["cause"], row["concurrency"]) == ("missing_results", "missing_results", 4)
+
+
+def test_a_collected_sweep_is_reported_and_gated_like_its_runs(local):
+    job = """
+        name: bench
+        nodes: 2
+        sweep: {grid: {size: [1, 2, 3]}}
+        run: |
+          for step in 1 2 3; do echo step=$step loss=1 tokens_per_s=$((${{ size }} * SPEED)); done
+          echo '{"accuracy": 0.5}' > $MUSTER_OUTPUT/eval.json
+          echo '{"seed": 1}' > $MUSTER_OUTPUT/config.json
+          [ ${{ size }} != 3 ]
+        results: {files: [eval.json]}
+    """
+    local.write("job.yaml", job)
+    for folder, speed in (("new", 50), ("old", 100)):
+        local.json("run", "job.yaml", "--on", "local", "--collect", folder, env={"SPEED": speed})
+    rows = local.json("report", "bench")
+    local.muster("report", "bench", "--baseline", "old")
+    local.muster("clean", "--older-than", "0")
+
+    assert local.json("report", "old") == rows
+    assert [(row["size"], row["state"], row["best"]) for row in rows] == [
+        (2, "succeeded", True),
+        (1, "succeeded", False),
+        (3, "failed", False),
+    ]
+    gate = local.muster("report", "new", "--baseline", "old", check=False)
+    assert (gate.returncode, "missing" in gate.stderr) == (1, False)
+    assert "size=2: tokens_per_s went from 200 to 100" in gate.stderr
+
+    local.write(f"old/{rows[0]['id']}/muster-run.json", "[")
+    assert "is not a run's record" in local.muster("report", "old").stderr

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.api import runs
-from muster.record.layout import RunFolder
+from muster.record.layout import COLLECTED_RECORD, RunFolder
 from muster.record.local import LocalRun
 from muster.runtime import transfer
 
@@ -43,4 +43,4 @@ def _collect(run: LocalRun, target: Path) -> None:
     with tarfile.open(target / "logs.tar.gz", "w:gz", compresslevel=1) as archive:
         for name in logs:
             archive.add(target / name, name)
-    (target / "muster-run.json").write_text(json.dumps(run.record.public(), indent=2) + "\n")
+    (target / COLLECTED_RECORD).write_text(json.dumps(run.record.public(), indent=2) + "\n")

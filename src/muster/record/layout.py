@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import re
 
+COLLECTED_RECORD = "muster-run.json"  # marks a folder that `collect` wrote
+
 
 class Root:
     """A cluster's `root`, or the client's $MUSTER_HOME."""

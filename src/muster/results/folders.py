@@ -1,4 +1,4 @@
-"""Rows from folders that Muster did not write: bench_cluster's, srt-slurm's, or any holding results."""
+"""Rows from folders: collected runs, bench_cluster's, srt-slurm's, or any holding results."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from muster.record.errors import MusterError
-from muster.record.layout import natural_order
+from muster.record.layout import COLLECTED_RECORD, natural_order
+from muster.results.collected import collected_rows
 from muster.results.directions import measures_something
 from muster.results.files import file_rows, is_readable, read_file
 from muster.results.rows import Row
@@ -39,7 +40,10 @@ def folder_rows(root: Path, peak_tflops: float | None = None) -> Iterator[Row]:
         folder = Path(parent)
         name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
         children[:] = sorted((child for child in children if not child.startswith(".")), key=natural_order)
-        if _BENCH_POINT.match(Path(name).name) and (names or not children):
+        if COLLECTED_RECORD in names:
+            children.clear()
+            yield from collected_rows(folder, peak_tflops)
+        elif _BENCH_POINT.match(Path(name).name) and (names or not children):
             children.clear()
             yield _bench_cluster_row(folder, name, peak_tflops)
         elif "logs" in children and _is_srt_slurm_job(folder):

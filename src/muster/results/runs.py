@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from muster.record.errors import MusterError
 from muster.record.local import LocalRun
+from muster.record.outcome import RunRecord
 from muster.record.patterns import FilePattern
 from muster.results import serving
 from muster.results.files import read_file, result_rows
@@ -51,9 +52,7 @@ def run_rows(run: LocalRun, stated_peak: float | None = None) -> list[Row]:
 
 def _run_row(run: LocalRun, stated_peak: float | None) -> Row:
     record, results = run.record, run.plan.results
-    row = Row(record.id, record.state, record.cause, dict(record.params), advice=record.advice)
-    row.evidence = record.evidence or record.reason
-    row.place = place(record.rank, record.host)
+    row = record_row(record)
     row.processes = run.plan.nodes * run.plan.run.procs_per_node if run.plan.run else 0
     try:
         history = run_history(run, stated_peak)
@@ -62,12 +61,24 @@ def _run_row(run: LocalRun, stated_peak: float | None) -> Row:
         row.metrics |= medians(run_traces(run), ["step_time_s", *PHASE_COLUMNS]) | row.metrics
     except (MusterError, OSError) as error:
         row.problems.append(str(error))
-    if record.gpus:
-        row.metrics["gpus"] = record.gpus
-    if record.elapsed is not None:
-        row.metrics["elapsed_s"] = record.elapsed
-        row.metrics["gpu_hours"] = record.gpus * record.elapsed / 3600 if record.gpus else None
+    row.metrics |= usage(record)
     return row
+
+
+def record_row(record: RunRecord) -> Row:
+    """What the run was and how it ended, with no figures yet."""
+    row = Row(record.id, record.state, record.cause, dict(record.params), advice=record.advice)
+    row.evidence = record.evidence or record.reason
+    row.place = place(record.rank, record.host)
+    return row
+
+
+def usage(record: RunRecord) -> Fields:
+    figures: Fields = {"gpus": record.gpus} if record.gpus else {}
+    if record.elapsed is not None:
+        figures["elapsed_s"] = record.elapsed
+        figures["gpu_hours"] = record.gpus * record.elapsed / 3600 if record.gpus else None
+    return figures
 
 
 def _result_files(run: LocalRun) -> dict[str, Fields]:
