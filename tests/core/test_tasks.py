@@ -212,6 +212,8 @@ job = muster.load("job.yaml")
 assert (good.wait().state, good.logs()) == ("succeeded", "hello\\n")
 assert (bad.wait().cause, bad.status().exit_code) == ("user_error", 3)
 assert muster.diagnose(bad.id)[0]["cause"] == muster.report(bad.id)[0]["cause"] == "user_error"
+for rows in (muster.diagnose, muster.metrics, muster.report):
+    assert rows(good, bad) == rows(good.id, bad.id)
 open("steps.log", "w").write('{"step": 1, "loss": 2.5}')
 assert muster.metrics("steps.log")[0]["loss"] == 2.5
 assert bad.rerun() and bad.wait().attempts == 2 and not good.rerun()

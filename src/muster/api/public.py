@@ -85,25 +85,29 @@ def runs(*names: str) -> list[Run]:
     return _handles(home.select(names) if names else list(map(Selection.whole, home.submissions())))
 
 
-def diagnose(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def diagnose(*sources: str | os.PathLike[str] | Run) -> list[dict[str, Any]]:
     """Why each log file or run failed."""
     from muster.api.diagnose import diagnose
 
-    return [vars(found) for found in diagnose([os.fspath(source) for source in sources])]
+    return [vars(found) for found in diagnose(_names(sources))]
 
 
-def metrics(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def metrics(*sources: str | os.PathLike[str] | Run) -> list[dict[str, Any]]:
     """A row for each training step of these files or runs."""
     from muster.api.metrics import records, steps
 
-    return records(steps([os.fspath(source) for source in sources]))
+    return records(steps(_names(sources)))
 
 
-def report(*sources: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def report(*sources: str | os.PathLike[str] | Run) -> list[dict[str, Any]]:
     """A row for each result of these runs or folders."""
     from muster.api.reports import build
 
-    return build([os.fspath(source) for source in sources]).records()
+    return build(_names(sources)).records()
+
+
+def _names(sources: Sequence[str | os.PathLike[str] | Run]) -> list[str]:
+    return [source.id if isinstance(source, Run) else os.fspath(source) for source in sources]
 
 
 def _handles(selections: list[Selection]) -> list[Run]:
