@@ -30,6 +30,28 @@ def test_a_hidden_out_of_memory_failure_is_reported(slurm):
     assert OOM in (slurm.path / "logs/hide.err").read_text()
 
 
+def test_the_host_is_the_failed_ranks_even_when_a_peers_task_ends_first(slurm):
+    program = f"""
+        import os, sys, time
+        if os.environ["RANK"] == "1":
+            print("[rank1]: {OOM}", flush=True)
+            open("failed", "w").close()
+        while not os.path.exists("failed"):
+            time.sleep(0.05)
+        sys.exit(1)
+    """
+    task = """
+        torchrun --nnodes 2 --node-rank $SLURM_PROCID --master-addr $1 --master-port 29512 train.py
+        [ $SLURM_PROCID = 0 ] || until grep -q "task 0: Exited" out; do sleep 0.1; done
+        exit 1
+    """
+    slurm.write("train.py", program)
+    slurm.write("task", task)
+    slurm.write("job.sh", "#!/bin/bash\n#SBATCH -N2 -o out\nsrun bash task $(hostname)")
+    [run] = slurm.json("run", "job.sh")
+    assert (run["cause"], run["rank"], run["host"]) == ("gpu_oom", 1, run["hosts"][1])
+
+
 def test_steps_that_the_script_stops_or_makes_good(slurm):
     slurm.write(
         "job.sh",

@@ -14,6 +14,7 @@ from muster.runtime.halt import verdict_for
 
 _TAIL_BYTES = 1 << 18
 _TASK_ENDED = re.compile(r"srun: error: (\S+): tasks? (\d+)[\d,-]*: (?!Terminated)")
+_TORCHRUN_SUMMARY = re.compile(r"\bhost +: (\S+)\s*\n.*\brank +: (\d+) \(local_rank")
 
 
 def folder_in(attempt: AttemptFolder) -> str:
@@ -47,11 +48,19 @@ def located(verdict: Verdict, log: str) -> Verdict:
     if not failures:
         return verdict
     host, task = failures[0]
-    if verdict.cause in HOST_FAULTS and any(other != host for other, _ in failures):
-        host = None  # a retry must not leave out a sound host
     # Under torchrun a task is a whole node, and only the log can name the rank.
     rank = verdict.rank if verdict.rank or "ChildFailedError" in log else int(task)
+    hosts = {other for other, _ in failures}
+    if len(hosts) > 1:
+        # A retry must not leave out a sound host, and srun may hear of a peer's end first.
+        host = None if verdict.cause in HOST_FAULTS else _host_of(rank, hosts, log) or host
     return dataclasses.replace(verdict, host=host, rank=rank)
+
+
+def _host_of(rank: int | None, hosts: set[str], log: str) -> str | None:
+    """Slurm's name for the host on which torchrun, which gives the full name, says that the rank ran."""
+    names = [name for name, number in _TORCHRUN_SUMMARY.findall(log) if int(number) == rank]
+    return next((host for host in hosts for name in names if f"{name}.".startswith(f"{host}.")), None)
 
 
 def _tail(path: str) -> str:
