@@ -81,6 +81,7 @@ def test_a_doubtful_tolerance_is_refused(text):
         'lr,seed,fused,note,tokens_per_s,mfu\r\n1.00E-04,7,TRUE,\'=café,"25,600.50",40%\r\n,,,,,\r\n'.encode(
             "utf-8-sig"
         ),
+        b"```csv\nlr,tokens_per_s\n1e-4,25600.5\n```\n",
         "sep=;\nLR;Seed;Fused;Note;Tokens per s;MFU\n0,0001;7;TRUE;=café;25.600,5;40,0\n".encode("cp1252"),
         "Nightly\t\t\n\nlr\tseed\tfused\tnote\ttokens_per_s\n0.0001\t7\tTRUE\t=café\t25 600.5\n".encode(
             "utf-16"
@@ -103,6 +104,8 @@ def test_a_baseline_saved_again_by_a_spreadsheet(tmp_path, saved):
         ("loss,loss\n1,2\n", "two columns are named loss"),
         ("state,loss\nsucceeded,####\n", "loss is '####', not a number"),
         ("state,loss\ndone,1\n", "'done' is not a state"),
+        ("Details,Values\nstate,loss\nsucceeded,2.5\n", "names are in its second row"),
+        ("lr,loss\n-,nats\n1e-4,2.5\n", r"\(lr=-\) has no state and no number"),
         ("state,loss\n", "it has no rows"),
         ("PK\x03\x04\0\0", "is not text"),
     ],
@@ -145,3 +148,10 @@ def test_any_file_gives_records_or_a_message(tmp_path_factory, data):
 def test_a_spreadsheets_total_is_no_result(tmp_path):
     (tmp_path / "results.csv").write_text("model,tokens_per_s\na,10\nb,20\nTotal,30\n")
     assert [row["tokens_per_s"] for row in read_table(tmp_path / "results.csv")] == [10, 20]
+
+
+def test_a_baseline_that_cannot_be_understood_is_bad_input_and_no_regression(local):
+    local.write("now.csv", "dp,loss\n1,2.5\n2,2.5\n")
+    local.write("base.csv", "dp,loss\n-,nats\n1,2.5\n2,2.5\n")
+    result = local.muster("report", "now.csv", "--baseline", "base.csv", check=False)
+    assert (result.returncode, "row of units" in result.stderr) == (2, True)

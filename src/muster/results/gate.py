@@ -62,11 +62,22 @@ def compare(report: Report, baseline: Sequence[Fields], tolerance: float, source
         {name if name in known else columns.get(snake_case(name), name): record[name] for name in record}
         for record in baseline
     ]
+    if (
+        not known & records[0].keys()
+        and sum(snake_case(as_text(cell)) in columns for cell in records[0].values()) > 1
+    ):
+        raise MusterError(
+            f"--baseline {source}: the columns' names are in its second row; remove the row above them"
+        )
     params = [name for name in report.params if any(name in record for record in records)]
     comparison = Comparison(tolerance)
     for record, row in _pairs(report.rows, records, params):
         label = describe({name: record.get(name) for name in params})
         label = label or as_text(record.get("file") or record.get("id")) or "a row"
+        if not row and not _is_result(record):
+            raise MusterError(
+                f"--baseline {source}: a row ({label}) has no state and no number; is it a row of units?"
+            )
         faults = _faults(report, record, row, comparison, source) if row else ["missing from this report"]
         comparison.failures += [f"{label}: {fault}" for fault in faults]
     if not comparison.compared and not comparison.failures:
@@ -75,6 +86,11 @@ def compare(report: Report, baseline: Sequence[Fields], tolerance: float, source
             "way. Name one with --metric NAME:max or --metric NAME:min"
         )
     return comparison
+
+
+def _is_result(record: Fields) -> bool:
+    has_state = as_text(record.get("state")).strip().lower() in STATES
+    return has_state or any(number(cell) is not None for cell in record.values())
 
 
 def _faults(report: Report, record: Fields, row: Row, comparison: Comparison, source: str) -> list[str]:

@@ -97,7 +97,7 @@ def _is_total(cells: list[str]) -> bool:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not any(cells[1:])
+    return cells[0].startswith(("#", "```")) and not any(cells[1:])
 
 
 def _width(sample: str, delimiter: str) -> tuple[int, int]:
