@@ -183,6 +183,7 @@ def test_own_patterns(read, log, patterns, expected):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace(" ", "\xa0").encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.encode() + b'\xff\x00{"step": 3, "lo',
         lambda text: b"x" * 3_000_000 + b"\n" + text.encode(),

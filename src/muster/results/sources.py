@@ -57,4 +57,5 @@ def log_blocks(path: Path) -> Iterator[str]:
     """Whole lines without colours, about a megabyte at a time."""
     with open_text(path) as file:
         while block := file.read(_BLOCK) + file.readline(_BLOCK):
+            block = block.replace("\xa0", " ")  # as a log that was copied from a web page has
             yield _ESCAPES.sub("", block) if "\x1b" in block else block
