@@ -41,6 +41,7 @@ def test_retries_run_out(local):
 def test_cancel_ends_a_back_off(cluster):
     name = submit(cluster, f"nodes: 1\nretry: {{max: 2, backoff: 9m}}\nrun: |\n  {NETWORK}\n")
     wait_until(lambda: "retry 1 after network" in (status(cluster, name)["reason"] or ""))
+    assert status(cluster, name)["reason"] == "retry 1 after network"
     assert cluster.json("cancel", name)[0]["state"] == "cancelled"
 
 

@@ -52,7 +52,10 @@ def job_lives(standing: Standing, scheduler: Scheduler) -> bool:
     if job:
         if job.state == "PENDING":
             record.state = "queued"
-            waits = f"Slurm: {job.reason}" if job.reason != "None" else None
+            # While the run holds its allocation, what is pending is only its standby.
+            own = scheduler.jobs.get(current or "")
+            backs_off = own and own.state == "RUNNING"
+            waits = f"Slurm: {job.reason}" if job.reason != "None" and not backs_off else None
             record.reason = "; ".join(filter(None, [record.reason, waits])) or None
         return True
     if current or progress:
