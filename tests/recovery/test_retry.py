@@ -1,5 +1,6 @@
 """Retries, hangs and stop signals, with small programs."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,26 @@ def test_an_infrastructure_failure_is_retried_and_each_attempt_kept(cluster):
     assert '"network"' in (cluster.visible(record["dir"]) / "attempt-2/verdict.json").read_text()
     if cluster.backend == "slurm":
         wait_until(lambda: not cluster.run("squeue", "-h").stdout)
+
+
+def test_the_stream_is_in_the_order_of_the_work(cluster):
+    job = f"""
+        nodes: 1
+        preflight: true
+        retry: {{max: 2, backoff: 0}}
+        run: |
+          echo try $MUSTER_ATTEMPT; if [ $MUSTER_ATTEMPT != 3 ]; then {NETWORK}; fi
+        hooks: {{on_success: echo first hook, always: echo last hook}}
+    """
+    cluster.write("job.yaml", job)
+    shown = cluster.run("sh", "-c", f"muster run job.yaml --on '{cluster.on}' 2>&1").stdout
+    landmarks = r"attempt \d has started|passed|try \d(?= *\n)|\w+ hook"
+    last = ["passed", "try 3", "first hook", "last hook"]
+    assert re.findall(landmarks, shown) == [
+        *("passed", "try 1", "attempt 2 has started", "passed", "try 2", "attempt 3 has started"),
+        *last,
+    ]
+    assert re.findall(landmarks, logs(cluster, "job")) == last
 
 
 def test_a_bug_is_not_retried(cluster):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from muster.api.watch import Seen, Watch
 from muster.record import codec
 from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import RunFolder
+from muster.record.outcome import RunRecord
 from muster.record.plan import Plan
 from muster.runtime.agent import Agent
 
@@ -45,6 +46,7 @@ class _Source:
 class _Run:
     plan: Plan
     first_attempt: int
+    attempt: int = 0  # the newest that has been read
     sources: dict[tuple[int, str], _Source | None] = field(default_factory=dict)
     finished: bool = False
 
@@ -53,6 +55,7 @@ class LogStream:
     def __init__(self, watch: Watch, choice: Choice) -> None:
         self.watch, self.choice = watch, choice
         self.found = False  # whether any log matched
+        self.on_retry: Callable[[RunRecord, int], None] | None = None  # before that attempt's first line
         self._runs: dict[str, _Run] = {}
         self._open: _Source | None = None  # whose line is unfinished in the stream
 
@@ -84,9 +87,14 @@ class LogStream:
             plan = codec.decode(Plan, agent.plans(run.submission.folder, [run.index])[0])
             self._runs[record.id] = _Run(plan, 1 if choice.from_start else choice.attempt or record.attempts)
         state = self._runs[record.id]
-        for attempt, task, size in agent.logs([record.dir])[0]:
+        for attempt, task, size in sorted(agent.logs([record.dir])[0], key=_order_of_work):
             if attempt < state.first_attempt or choice.attempt not in (None, attempt):
                 continue
+            if attempt > state.attempt:
+                if state.attempt and self.on_retry:
+                    yield from self._rest_of_lines(state)
+                    self.on_retry(record, attempt)
+                state.attempt = attempt
             path = RunFolder(record.dir).attempt(attempt).log(task)
             if (attempt, task) not in state.sources:
                 source = self._source(agent, run, state.plan, attempt, task)
@@ -102,6 +110,12 @@ class LogStream:
                     held, source.held = source.held, b""
                     yield self._labelled(source, held)
         state.finished = record.done
+
+    def _rest_of_lines(self, state: _Run) -> Iterator[bytes]:
+        for source in filter(None, state.sources.values()):
+            held, source.held = source.held, b""
+            yield self._labelled(source, held)
+        yield self.closing()
 
     def _source(self, agent: Agent, run: Seen, plan: Plan, attempt: int, task: str) -> _Source | None:
         choice, record = self.choice, run.record
@@ -163,6 +177,14 @@ class LogStream:
         """What ends an unfinished line, before something else is printed."""
         was_open, self._open = self._open, None
         return b"\n" if was_open and was_open.prefix else b""
+
+
+def _order_of_work(log: tuple[int, str, int]) -> tuple[int, int]:
+    """Logs that are read together come in the order of their tasks' starts, which is not that of names."""
+    attempt, task, _ = log
+    kind, *rest = task.split(".")
+    stage = {"preflight": 0, "hook": 4 if rest[:1] == ["always"] else 3}.get(kind, 1 if rest else 2)
+    return attempt, stage
 
 
 def _node_of(plan: Plan, task: str) -> int:

@@ -26,7 +26,7 @@ class Narrator:
         self._began = time.monotonic()
 
     def news(self, records: list[RunRecord]) -> list[str]:
-        lines = {record.id: _news(record) for record in records}
+        lines = dict(map(_news, records))
         for name, addresses in records[0].services.items():
             lines[f"service {name}"] = f"{name} is at {','.join(addresses)}"
         if len(records) > 1:
@@ -40,13 +40,24 @@ class Narrator:
         self._said.update(fresh)
         return list(fresh.values())
 
+    def announce_retry(self, record: RunRecord, attempt: int) -> None:
+        topic, line = _retry_news(record, attempt)
+        if topic not in self._said:
+            self._said[topic] = line
+            notify(line)
 
-def _news(record: RunRecord) -> str:
+
+def _news(record: RunRecord) -> tuple[str, str]:
+    """A topic, and what there is to say about it."""
     if record.state in ("queued", "unknown"):
-        return f"{record.id} is {record.state}" + (f": {record.reason}" if record.reason else "")
+        return record.id, f"{record.id} is {record.state}" + (f": {record.reason}" if record.reason else "")
     if record.state == "running" and record.attempts > 1:
-        return f"{record.id}: attempt {record.attempts} has started"
-    return ""
+        return _retry_news(record, record.attempts)
+    return record.id, ""
+
+
+def _retry_news(record: RunRecord, attempt: int) -> tuple[str, str]:
+    return f"{record.id} {attempt}", f"{record.id}: attempt {attempt} has started"
 
 
 def follow(watch: Watch, stream: LogStream | None, sink: BinaryIO, *, outlast_reader: bool) -> None:
@@ -54,6 +65,8 @@ def follow(watch: Watch, stream: LogStream | None, sink: BinaryIO, *, outlast_re
     narrator = Narrator()
     while True:
         records = [run.record for run in watch.look()]
+        if stream and len(records) == 1:  # a sweep is told of by its counts alone
+            stream.on_retry = narrator.announce_retry
         try:
             write(stream.read() if stream else (), sink)
             news = narrator.news(records)
