@@ -70,7 +70,7 @@ def logging(slurm: Cluster) -> Iterator[Row]:
     peer = "dd if=1000.log bs=128K status=none > copy.log"
     # A virtual machine is slow to touch memory that has lain free, so each command follows the same write.
     between = f"muster clean --older-than 0s; rm -f copy.log; sync; {peer}; rm copy.log"
-    small, large, redirected = race(slurm, *commands, peer, repeats=5, between=between)
+    small, large, redirected = race(slurm, *commands, peer, repeats=9, between=between)
     yield against("A task writes 1 GB of log", large, "redirection", redirected, 3)
     yield growth("A task writes 1 GB of log", small, large)
 
