@@ -116,7 +116,7 @@ class Watch:
         groups = _by_submission(runs)
         wanted = [(group[0].submission.folder, [run.index for run in group]) for group in groups]
         for run, plain in zip((run for group in groups for run in group), agent.status(wanted), strict=True):
-            run.record = RunRecord(**plain)
+            run.record = codec.decode(RunRecord, plain)
 
     def _ask_alone(self, runs: list[Seen], error: MusterError) -> None:
         """One submission's trouble must not hide the others."""

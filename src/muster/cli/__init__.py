@@ -72,3 +72,5 @@ def main() -> None:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         click.echo(f"muster: {place}{error.strerror or error}", err=True)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares Python's last collection, of all that the exit frees anyway

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -22,17 +24,28 @@ def encode(record: Any) -> dict[str, Any]:
 
 def decode(kind: type[T], plain: dict[str, Any]) -> T:
     """Fields that a record lacks take their defaults, so adding a field needs no new format."""
-    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
-    values = (
-        dict(plain) if plain.keys() <= known.keys() else {name: plain[name] for name in plain.keys() & known}
-    )
-    for name, inner in _nested_fields(kind).items():  # type: ignore[arg-type]
-        value = values.get(name)
-        if isinstance(value, list):
-            values[name] = [decode(inner, item) for item in value]
-        elif value is not None:
-            values[name] = decode(inner, value)
-    return kind(**values)
+    in_order, nested = _layout(kind)  # type: ignore[arg-type]
+    if nested:
+        plain = dict(plain)
+        for name, inner in nested.items():
+            value = plain.get(name)
+            if isinstance(value, list):
+                plain[name] = [decode(inner, item) for item in value]
+            elif value is not None:
+                plain[name] = decode(inner, value)
+    try:
+        values = in_order(plain)  # keywords that came from JSON are slow to match
+    except KeyError:
+        known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+        return kind(**{name: plain[name] for name in known if name in plain})
+    return kind(*values)
+
+
+@functools.cache
+def _layout(kind: Any) -> tuple[Callable[[dict[str, Any]], tuple[Any, ...]], dict[str, Any]]:
+    first, *others = (field.name for field in dataclasses.fields(kind))
+    in_order = operator.itemgetter(first, *others) if others else lambda plain: (plain[first],)
+    return in_order, _nested_fields(kind)
 
 
 @functools.cache
