@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
 from muster.record.errors import MusterError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 PROGRAMS = {
     "agent": "muster.runtime.agent:main",
@@ -29,10 +34,14 @@ def command(program: str, *args: object, home: str = HOME, python: str = sys.exe
     return [python, "-IS", f"{home}/muster/runtime/__main__.py", program, *map(str, args)]
 
 
-def run(program: str, args: list[str]) -> int:
+def run(program: str, args: Sequence[object]) -> int:
     module, function = PROGRAMS[program].split(":")
+    gc.disable()  # imports make no garbage, and looking for it takes a tenth of a keeper's start
+    main = getattr(__import__(module, fromlist=[function]), function)
+    gc.freeze()
+    gc.enable()
     try:
-        status: int = getattr(__import__(module, fromlist=[function]), function)(args)
+        status: int = main(args)
     except (MusterError, OSError) as error:  # a damaged or removed record, or a full disk
         print(f"muster: {error}", file=sys.stderr)
         return 1

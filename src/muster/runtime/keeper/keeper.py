@@ -271,4 +271,4 @@ def main(args: list[str]) -> int:
         print('\n{"is": "dead"}')
         return 0
     Keeper(node, None, token and f"{token}-{node}").run()
-    return 0
+    os._exit(0)  # the conductor waits for this, and Python's own tidying takes longer than all of ours

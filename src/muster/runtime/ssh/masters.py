@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import shutil
 import tempfile
@@ -62,9 +63,8 @@ class Masters:
         if host == self.store.submission.head:
             return survey.answer(question)
         try:
-            session = self._connect(host)
+            session = self._connect(host, question)
             self.sessions.append(session)
-            session.send(question)
             reply = session.receive()
             if reply["is"] == "no code":
                 with open(
@@ -74,9 +74,9 @@ class Masters:
                 reply = session.receive()
         except MusterError as error:
             return error
-        return reply
+        return dict(ast.literal_eval(reply["payload"].decode()))
 
-    def _connect(self, host: str, tries: int = 3) -> Session:
+    def _connect(self, host: str, question: Message, tries: int = 3) -> Session:
         cluster = self.store.submission.cluster
         assert cluster.root
         options = [
@@ -86,9 +86,9 @@ class Masters:
             f"ControlPath={self.sockets}/%C",
         ]
         try:
-            return Session(host, cluster.python, cluster.root, "survey", options)
+            return Session(host, cluster.python, cluster.root, "survey", options, [question])
         except Unreachable as error:
             if tries == 1 or not any(sign in str(error) for sign in _TURNED_AWAY):
                 raise
         time.sleep(0.2 + os.urandom(1)[0] / 256)
-        return self._connect(host, tries - 1)
+        return self._connect(host, question, tries - 1)

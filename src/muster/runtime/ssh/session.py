@@ -9,7 +9,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from muster.record.errors import MusterError, Unreachable
@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     from muster.runtime.wire import Message
 
 # All that a bare host is sent as a command. It is one line with no `!`, so that any login shell passes it on.
-_LOADER = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))"
+_LOADER = "import sys;exec(sys.stdin.buffer.readline())"
 _BOOTSTRAP = """
 import os
 if sys.version_info < (3, 9):
     sys.exit("Muster needs Python 3.9 or later, and this is %d.%d" % sys.version_info[:2])
 home = os.path.join(os.path.abspath(os.path.expanduser(root)), "runtime", digest)
 if not os.path.isdir(home):
+    import json
     print('\\n{"is": "bare"}', flush=True)
     draft = home + "." + os.urandom(4).hex()
     mask = os.umask(0o077)
@@ -44,7 +45,7 @@ if not os.path.isdir(home):
 sys.path.insert(0, home)
 from muster.runtime import programs
 print('\\n{"is": "loaded"}', flush=True)
-sys.exit(programs.run(program, []))
+sys.exit(programs.run(program, args))
 """
 _OF_A_LOGIN = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG")
 _OPTIONS = ("ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3", "ClearAllForwardings=yes")
@@ -62,7 +63,13 @@ def can_reach(host: str) -> bool:
 
 class Session:
     def __init__(
-        self, host: str, python: str | None, root: str, program: str, options: Iterable[str] | None = ()
+        self,
+        host: str,
+        python: str | None,
+        root: str,
+        program: str,
+        options: Iterable[str] | None = (),
+        args: Sequence[object] = (),
     ) -> None:
         """With None for `options`, the host is this machine, and the program starts without ssh."""
         self.host, self._python = host, python or "python3"
@@ -83,7 +90,8 @@ class Session:
             )
         except FileNotFoundError:
             raise MusterError(f"ssh is not on the PATH of {os.uname().nodename}") from None
-        self._write(json.dumps(f"root, digest, program = {(root, bundle.digest(), program)!r}{_BOOTSTRAP}"))
+        settings = (root, bundle.digest(), program, list(args))
+        self._write(f"root, digest, program, args = {settings!a}; exec({_BOOTSTRAP!a})")
         if self.receive()["is"] == "bare":
             self.send({"sources": bundle.sources()})
             self.receive()

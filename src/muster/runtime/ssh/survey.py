@@ -1,8 +1,10 @@
-"""What a dispatcher asks of each host before anything starts on any."""
+"""What a dispatcher asks of each host before anything starts on any.
+
+Question and answer travel as Python literals: importing `json` would nearly double a survey's time.
+"""
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
@@ -34,7 +36,7 @@ def question(store: Store, plans: list[Plan]) -> Message:
 
 
 def answer(asked: Message) -> Message:
-    return {"is": "answer", "problem": _problem(asked), "gpus": gpus() if asked["gpus"] else []}
+    return {"problem": _problem(asked), "gpus": gpus() if asked["gpus"] else []}
 
 
 def gpus() -> list[str]:
@@ -73,9 +75,11 @@ def _problem(asked: Message) -> str | None:
     return None
 
 
-def main(args: list[str]) -> int:
-    asked = json.loads(sys.stdin.buffer.readline())
+def main(args: list[Message]) -> int:
+    [asked] = args
     if asked["code"] and not os.path.isdir(asked["code"]):
+        import json
+
         from muster.record.layout import Root
         from muster.runtime.transfer import install_code
 
@@ -83,6 +87,7 @@ def main(args: list[str]) -> int:
         archive = sys.stdin.buffer.read(json.loads(sys.stdin.buffer.readline())["payload"])
         folder, digest = os.path.split(asked["code"])
         install_code(Root(os.path.dirname(folder)), digest, archive)
-    print(json.dumps(answer(asked)), flush=True)
+    literal = ascii(answer(asked))
+    print(f'{{"is": "answer", "payload": {len(literal)}}}\n{literal}', end="", flush=True)
     # The connection stays open for the conductors to share, and needs no Python for that.
     os.execvp("cat", ["cat"])
