@@ -32,6 +32,7 @@ class _Past:
     exited: bool = False  # a process has ended by itself
     killed: bool = False
     lost: bool = False  # a process has died or timed out, and a driver may put that in its own words
+    trapped: bool = False  # a kernel has reported a timeout, and then ends itself with an error
     timed_out: set[int | None] = field(default_factory=set)  # ranks
 
     def add(self, clue: Clue) -> None:
@@ -40,6 +41,7 @@ class _Past:
             self.stop = clue
         if clue.meaning == "collective_timeout" and clue.weight is Weight.WAIT:
             self.timed_out.add(clue.origin.rank)
+        self.trapped |= "traps" in clue.facts
         self.signalled |= clue.meaning == "cancelled"
         self.exited |= clue.status is not None and clue.meaning != "cancelled"
         self.killed |= clue.status == SIGKILLED
@@ -59,7 +61,7 @@ class _Past:
             return True
         if clue.status == SIGKILLED:  # the launcher's last resort
             return self.signalled or bool(self.timed_out)
-        if self.timed_out and _GARBLED.search(clue.text):
+        if (self.timed_out and _GARBLED.search(clue.text)) or (self.trapped and clue.meaning == "cuda_error"):
             return True
         if clue.origin.rank is None and clue.exception:  # it could be anyone's
             return False

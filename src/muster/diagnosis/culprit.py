@@ -18,6 +18,7 @@ _SIGNALLED = frozenset({"crash", "shared_memory", "host_oom"})
 _MESSAGE_LINES = 8  # only the first line of a long message bears its rank
 _LAUNCHER_WORDS = re.compile(
     r"elastic|launch\.py:\d|\[default|Setting OMP_NUM_THREADS|proc.per.node|accelerate launch"
+    r"|multiprocessing.spawn"
 )
 _LOST_PEER = re.compile(r"by (remote )?peer|remote process exited|operation timeout")
 _FULL_GPU = re.compile(r"out of memory\. .*GPU (\d\d?)(;| has a total)")
@@ -110,13 +111,15 @@ def _first_witness(root: Clue, failures: Sequence[Clue]) -> Clue:
     if root.origin.has_rank:
         return root
     causes = (root.meaning, "cuda_error") if root.meaning == "gpu_fault" else (root.meaning,)
-    for clue in failures:
+    before = [clue for clue in failures if clue.line < root.line and clue.age == root.age]
+    for clue in before:
         missed = root.meaning in _SIGNALLED and clue.weight is Weight.NOTICE and "rank" in clue.facts
-        labelled = clue.origin.has_rank or (clue.exception and clue.origin.task is not None)
-        alike = missed or (clue.meaning in causes and labelled)
-        if alike and clue.line < root.line and clue.age == root.age:
+        if missed or (clue.meaning in causes and clue.origin.has_rank):
             origin = replace(clue.origin, host=clue.origin.host or root.origin.host)
             return replace(root if missed else clue, origin=origin)
+    for clue in before:
+        if clue.meaning in causes and clue.exception and not root.exception:
+            return replace(clue, origin=clue.origin.completed_by(root.origin))
     return root
 
 

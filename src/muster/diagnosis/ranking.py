@@ -13,7 +13,7 @@ from muster.diagnosis.timeline import Timeline
 _SURVIVED_STEPS = 2  # one more step may have been on its way already
 _BUFFERED_STEPS = 8  # or a few, in another rank's buffer
 _ADJACENT_LINES = 4
-_LOADER_LINES = 100
+_FINAL_LINES = 100
 _LAST_WORDS_LINES = 12  # a message that is no exception shows a failure only if the log ends with it
 _OFTEN_CAUGHT = frozenset({"environment", "network", "rendezvous"})
 _SELDOM_CAUGHT = frozenset({"gpu_oom", "host_oom", "cuda_error", "gpu_fault"})
@@ -117,8 +117,8 @@ def _without_complaints(clues: Sequence[Clue], last_line: int) -> list[Clue]:
     ending = None  # the next failure's cause, unless it could be this one's echo
     for clue in reversed(clues):
         distance = (kept[-1].line if kept else last_line) - clue.line
-        # The dynamic loader gives up at once, whatever the other ranks then print.
-        far = distance > (_LOADER_LINES if kept and "loader" in clue.facts else _ADJACENT_LINES)
+        # A loader or a compiler gives up at once, whatever the other ranks then print.
+        far = distance > (_FINAL_LINES if kept and "final" in clue.facts else _ADJACENT_LINES)
         if clue.is_remark and clue.meaning == "environment" and (far or ending):
             continue
         if clue.is_remark and clue.meaning == "numerics" and ending not in (None, *_FOLLOW_A_NAN):

@@ -64,7 +64,8 @@ ROWS = (
         the node dying|where this task was running crashed|\bNODE_DIED\b|Raylet is terminated(?!.*is expected)
         SISTER_EOF|job killed: node \d+ \((?P<host>[\w.-]+)\) requested job (die|terminate)
         TERM_ZOMBIE
-        (Not responding|unexpectedly reboo\w*) +(slurm|root) +\S+ (?P<host>\S+)|Reason=Not responding
+        (Not responding|unexpectedly reboo\w*) +(slurm|root) +\S+ (?P<host>\S+)
+        Reason=(Not responding|Node unexpectedly rebooted)|(?P<host>[\w.-]+) +down\*? +Not responding
         node (?P<host>[\w.-]+)\S* (is )?(in|set to) (state )?(?-i:DOWN)\b|Setting nodes? \S+ DOWN
         Task launch for .*failed on node (?P<host>[\w.-]+): (Job credential|Invalid job cred|Error|Slurmd)
         (lost|no) (contact|heartbeat) (with|from) (node|host) (?P<host>[\w.-]+)
@@ -112,7 +113,7 @@ ROWS = (
         srun: (interrupt|sending Ctrl-C|forcing job termination)
         Job allocation \d+ has been revoked
         \b(cancell?ed|stopped|killed|aborted|terminated|interrupted|deleted) by (the )?(user|admin|operator)
-        user requested (kill|stop|cancel)
+        user requested (kill|stop|cancel)|Job deleted at request of|USER ABORTED|one more ctrl-C within
         mpirun: (Forwarding signal (1|2|15) |abort is already in progress)|Stop signal received
         (pdsh@\S+|mpiexec\S*):? (interrupt|Sending Ctrl-C)
         Job \S+ (was|has been) (stopped|cancell?ed)|(Job|run|workflow) (was )?cancell?ed\b

@@ -12,6 +12,7 @@ ROWS = (
         network addresses of .*cannot be retrieved
         Error initializing torch\.distributed using .*rendezvous
         Failed to add port to server|port \d+ is (already )?(in use|not available)
+        Failed to meet rendezvous|mpi/pmix: ERROR: .*timeout
         Stop_waiting response is expected|Ping failed, invalid value returned from server
         Failed to start RPC server|on port .*but another process is utilizing it
     """),
@@ -70,8 +71,7 @@ ROWS = (
         (collective|all.?reduce|all.?gather)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
         (Received|Observed) (a|flight recorder) dump signal.*(collective timeout|from another rank)
         Termination timeout for .*exceeded|Expected \d+ threads to join the rendezvous.*not all
-        DeepEP.*timeout
-        DeepEP.*timeout.*\brank\W{1,3}(?P<rank>\d+)
+        DeepEP.*timeout(.*\brank\W{1,3}(?P<rank>\d+))?(?P<traps>)
         WorkNCCL\(.*timed out|Barrier timed out.*(sync_global|checkpoint)|Operation timed out!
         watchdog got stuck|Heartbeat monitor timed out
         rendezvous\.cc.*(Termination timeout|Exiting to ensure)|Timeout waiting for .*(barrier|collective)

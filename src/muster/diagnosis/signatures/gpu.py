@@ -53,7 +53,7 @@ ROWS = (
         (CUDA|HIP|NCCL|Triton|cuda\w+|cuMem\w+).*[:'(] ?out of memory
         (torch|cuda|cupy\S*)\.OutOfMemoryError
         CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|hipErrorMemoryAllocation
-        (BLAS|DNN|SPARSE|SOLVER|FFT)(_STATUS)?_ALLOC_FAILED|_ALLOCATION_FAILED
+        (BLAS|DNN|SPARSE|SOLVER|FFT)(_STATUS)?_ALLOC_FAILED|_ALLOCATION_FAILED|CUresult error\W+(result=)?2\b
         RESOURCE.?EXHAUSTED.*(memory|allocat|OOM|hbm)
         OOM when allocating tensor
         ran out of memory (in memory space|trying to allocate)

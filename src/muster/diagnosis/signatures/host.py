@@ -41,7 +41,7 @@ ROWS = (
         low on resource: memory
         TERM_MEMLIMIT|job killed: v?mem \S+ exceeded|gone over (cgroup )?memory limit
         (State\W+|\| ?|\d |\w  +)OUT_OF_ME(MORY|\+)
-        (earlyoom|systemd-oomd).*(sending SIG|Killed)
+        (earlyoom|systemd-oomd).*(sending SIG|Killed)|low memory! at or below SIG
         OutOfMemoryError: Container killed|killed .*(exceeding|exceeded) .*memory limit
         Workers \(tasks / actors\) killed due to memory|exceeded \d+% memory budget
         oom_reaper: reaped|kill(ed)? .*\bmemory (usage|use) .*(exceed|threshold)
@@ -151,8 +151,8 @@ ROWS = (
     *rows("environment", Weight.ROOT, r"""
         (ModuleNotFound|\bImport)Error(:|\s*$)|No module named\b|PackageNotFoundError|DistributionNotFound
         cannot open shared object file|undefined symbol: \w
-        (error while loading shared libraries|symbol lookup error)(?P<loader>)
-        version .(GLIBC|GLIBCXX|CXXABI|OPENSSL)\S+ not found(?P<loader>)
+        (error while loading shared libraries|symbol lookup error)(?P<final>)
+        version .(GLIBC|GLIBCXX|CXXABI|OPENSSL)\S+ not found(?P<final>)
         command not found|\bsh: (line )?\d+: \S+: not found|exec: \S+: not found
         execve\(\): .*(No such file|Permission denied)|env: \S+: No such file
         bad interpreter|cannot execute( binary file|: required file)|Exec format error
@@ -162,7 +162,7 @@ ROWS = (
         numpy\.dtype size changed|_ARRAY_API not found|Numpy is not available
         operator torchvision::\w+ does not exist
         Error building extension|Ninja is required|Failed to find C compiler|Unable to JIT load
-        fatal error: \S+\.h: No such file|cannot find -l(?!aio|cufile)\w
+        fatal error: \S+\.h: No such file(?P<final>)|cannot find -l(?!aio|cufile)\w
         No such file or directory: '\S*(nvcc|ninja|gcc|g\+\+|ptxas|nvidia-smi|ffmpeg|git)'
         Could not (find a version that satisfies|load library)|No matching distribution found
         ResolutionImpossible|VersionConflict|requires a different Python

@@ -99,7 +99,7 @@ ROWS = (
     *rows(Mark.INTRODUCTION, Weight.SYMPTOM, r"""
         NCCL INFO .*\brank (?P<rank>\d+) nranks (?P<size>\d+)
         \(ip=(?P<host>[\d.]+), pid=(?P<pid>\d+)\) world_rank=
-        \brank (?P<rank>\d+) in world size
+        \brank (?P<rank>\d+) (in world size|of \d)
         (jax process|process_index(\(\))?|process_id)\W{1,3}(?P<rank>\d+)
         \bglobal_ranks=\[(?P<rank>\d+)(?P<first>)
         \bprocess \d+ spawned with command|global_rank_mapping=

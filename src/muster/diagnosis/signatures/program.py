@@ -15,7 +15,7 @@ ROWS = (
         \b(nan|inf)s? in (the )?(local )?(forward|loss|grad|logits|output|activation|weights)
         contains? (either )?\W?(nan|inf|infinity|non.?finite)s?\b
         returned nan values|had (NaN|Inf) values|invalid value \(nan\)
-        loss scale (already )?at minimum|Minimum loss scale reached
+        (grad|loss).scale is too small|loss scale (already )?at minimum|Minimum loss scale reached
         FloatingPointError|LinAlgError: .*(positive.definite|converge|singular)
         (gradients?|norm)\b.* (is|are) (non.?finite|nan|not finite)\b
         \b(loss|training|model|run) (has )?(diverged|exploded)|loss is probably exploding
