@@ -30,7 +30,7 @@ _HANDLED = re.compile(
     r"\b(?:retrying|will retry|retry \d|trying again|ignor(?:e|ed|ing)\b|fall(?:ing|s)? ?back|continuing"
     r"|skipp(?:ing|ed)\b(?! iterations)|recovered|non-?fatal|not a failure|harmless|optional"
     r"|will (?:not )?be (?:used|disabled)|reducing|halving|using \S+ instead|as expected"
-    r"|call to cuInit)",  # TensorFlow goes on without a GPU
+    r"|will not be exported|won't affect|call to cuInit)",  # TensorFlow goes on without a GPU
     re.IGNORECASE,
 )
 _RETRYING = re.compile(r"[,.(;-] ?retrying(?: in [\d.]+ ?\w*)?\W*$", re.IGNORECASE)

@@ -28,6 +28,8 @@ ROWS = (
         preemption (notice|signal|event|warning)\W+(was )?(received|detected)
         (received|caught|got|detected) (a )?(\w+ )?preemption
         EventType\W+Preempt
+        preempted JobId=\d+ has been|\bVMPreemption\b|Warning +PreemptScheduled|SPOT_INSTANCE_TERMINATION
+        Metadata Service says termination is imminent|PreemptionCheckpointHandler: checkpoint saved. Exiting
     """, fatal=True),
     # Slurm's words for `scontrol requeue`, and for some preemptions.
     *rows("preempted", Weight.STOP, r"""
@@ -70,6 +72,11 @@ ROWS = (
         Task launch for .*failed on node (?P<host>[\w.-]+): (Job credential|Invalid job cred|Error|Slurmd)
         (lost|no) (contact|heartbeat) (with|from) (node|host) (?P<host>[\w.-]+)
         (node|host) (?P<host>[\w.-]+) (is|went|has gone) (down|offline|unreachable)
+        status '(?-i:NODE_FAIL)'|EvictedDueToNodeFailures|ec_node_failed|released on a \*lost\* node
+        execution node (?P<host>\S+) down|;node down: 
+        unable to reach the execution host|Job disconnected too long
+        node it was running on is dead|node was terminated unexpectedly|no longer receives VM updates
+        Hardware Error.*Machine Check Exception
     """, fatal=True),
     *rows("node_failure", Weight.ERROR, r"""
         ssh: connect to host (?P<host>\S+) port \d+: (No route to host|Connection (timed out|refused))
@@ -80,6 +87,8 @@ ROWS = (
         \b(node|host)\b[^.]{0,60}\b(rebooted|unreachable|not responding|NotReady|went down|powered off)
         STEPD TERMINATED ON (?P<host>\S+)
         lost communication with|step_launch_notify_io_failure
+        \bnode\b[^.]{0,60}\b(is lost|was lost|unusable|unhealthy)|No recent heartbeat
+        reason set to: .*health check
     """),
     *rows("time_limit", Weight.WAIT, r"""
         \*\*\* (JOB|STEP) .*DUE TO (TIME LIMIT|DEADLINE)
@@ -99,6 +108,10 @@ ROWS = (
         ^\+ exit 124\b
         \b(job|task|input|run|pod)\b.* (hit|exceeded|reached) its (\w+ )?(timeout|deadline)
         max.duration exceeded|job killed: cput|TERM_(CPULIMIT|DEADLINE)
+        Run time \S+ (?-i:TIMEOUT)|\bjob step \S+ time limit exceeded|exceeding walltime|qmaster enforced h_rt
+        exceeded allowed (job|execute) duration|due to wall.?clock limit|Step exceeded its deadline
+        runs over the maximum runtime|exceeded its (maxWallClockTime|maximum allowed)|MAX_DURATION_EXCEEDED
+        time limit for job execution has been reached|APPLICATION TIMED OUT
     """, fatal=True),
     # Lightning and Megatron stop by themselves when the limit is near.
     *rows("time_limit", Weight.STOP, r"""
@@ -117,6 +130,10 @@ ROWS = (
         mpirun: (Forwarding signal (1|2|15) |abort is already in progress)|Stop signal received
         (pdsh@\S+|mpiexec\S*):? (interrupt|Sending Ctrl-C)
         Job \S+ (was|has been) (stopped|cancell?ed)|(Job|run|workflow) (was )?cancell?ed\b
+        REQUEST_KILL_JOB|scancel: Terminating job|TERM_FORCE_(OWNER|ADMIN)|requested by user or administrator
+        registered the job \S+ for deletion|via condor_rm
+        job\.exception type=cancel|Job was intentionally stopped
+        \bstatus: Cancell?ed\b|User sent CANCEL|Stopped with strategy|StopTrainingJob|STOPPED_BY_USER
     """, fatal=True),
     *rows("cancelled", Weight.STOP, r"""
         KeyboardInterrupt(:|\s*$)
@@ -128,6 +145,7 @@ ROWS = (
         ^Aborted!\s*$
         \*\*\* STEP \S+ ON \S+ CANCELLED AT
         \b(received|caught|got) (signal:? )?(SIGTERM|SIGINT|SIGHUP)\b|SIGTERM (received|caught)
+        KeyboardInterrupt detected|Ctrl ?[+-] ?C detected|process interrupted \(SIGINT\)
     """),
     *rows("cancelled", Weight.SYMPTOM, r"""
         (worker|process) .*killed by signal: (Terminated|Hangup|Interrupt)

@@ -12,11 +12,13 @@ ROWS = (
         network addresses of .*cannot be retrieved
         Error initializing torch\.distributed using .*rendezvous
         Failed to add port to server|port \d+ is (already )?(in use|not available)
-        Failed to meet rendezvous|mpi/pmix: ERROR: .*timeout
+        Failed to meet rendezvous|mpi/pmix\w*: .*collective timeout
         Stop_waiting response is expected|Ping failed, invalid value returned from server
         Failed to start RPC server|on port .*but another process is utilizing it
+        Bootstrap Root : (rank \d+ of \d+ ranks has already|mismatch in rank count)
+        is used by a process already
     """),
-    # NCCL gives this as the detail of an "invalid usage".
+    # NCCL gives the first as the detail of an "invalid usage".
     *rows("network", Weight.ROOT, r"""
         Error: network \w+ not found
     """),
@@ -55,6 +57,13 @@ ROWS = (
         Temporary failure in name resolution|Could not resolve host
         couldn't connect to 'https?:
         HTTPError: 50[234] Server Error
+        UD endpoint .*timeout error|UCX\w*Error: .*(Endpoint timeout|unreachable)|RETRY EXCEEDED ERROR
+        InfiniBand retry count|Got completion with error \d
+        PSM[23] can't open|infiniband \S+ Failed to process
+        NETDEV WATCHDOG: .*timed out|Port module event\[error\]
+        NET/(FasTrak|GPUDirectTCPX).*(failed|timed out)
+        Unable to find a set of common task-to-task
+        OFI poll failed
     """),
     *rows("network", Weight.HINT, r"""
         NCCL WARN (NET/(Socket|IB) ?: (?!No device)|NET/OFI .*fail|Connect to .*failed|Net ?: )
@@ -67,16 +76,24 @@ ROWS = (
         reached monitoredBarrier, but received errors
         Timed out waiting \d+ ?ms for (recv|send) operation
         Application timeout caused pair closure|gloo/transport/.*(Read|Write) timeout
-        (NCCL|RCCL|HCCL)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
+        (NCCL|RCCL|HCCL)( \w+)? (timeout|timed out)\b(?! ?[:=] ?\d| (is|of|set|to)\b)
         (collective|all.?reduce|all.?gather)( \w+)? (timeout|timed out)\b(?! ?[:=]| (is|of|set|to)\b)
         (Received|Observed) (a|flight recorder) dump signal.*(collective timeout|from another rank)
-        Termination timeout for .*exceeded|Expected \d+ threads to join the rendezvous.*not all
+        Termination timeout for .*exceeded
+        (?<!may be stuck\. )Expected \d+ threads to join the rendezvous.*not all
         DeepEP.*timeout(.*\brank\W{1,3}(?P<rank>\d+))?(?P<traps>)
         WorkNCCL\(.*timed out|Barrier timed out.*(sync_global|checkpoint)|Operation timed out!
         watchdog got stuck|Heartbeat monitor timed out
         rendezvous\.cc.*(Termination timeout|Exiting to ensure)|Timeout waiting for .*(barrier|collective)
         One or more tensors were submitted to be reduced|stalled for more than
         stalled for longer than \d+ seconds
+        Received a global timeout from another rank|UCC_ERR_TIMED_OUT|UCC +WARN +timeout .*has expired
+        \[missing ranks: (?P<rank>\d+)|Timed out waiting (for|on) barrier|timed out in _all_gather
+        other ranks that didn't finish loading|rank \d+ failed to (receive|send) signal|Find timeout task: op
+        Notify register times out
+    """),
+    *rows("collective_timeout", Weight.HINT, r"""
+        thread has been waiting for .*may be stuck
     """),
     *rows("hang", Weight.WAIT, r"""
         Watchdog timeout \(|(Scheduler|Detokenizer) watchdog timeout
@@ -92,7 +109,6 @@ ROWS = (
     *rows("hang", Weight.HINT, r"""
         No available shared memory broadcast block found
         task \S+ blocked for more than \d+ seconds
-        thread has been waiting for .*may be stuck
     """),
     *rows("rendezvous", Weight.WAIT, r"""
         client socket has (failed to connect to any|timed out after)
@@ -109,6 +125,9 @@ ROWS = (
         Did not receive response from front-end process|Timed out waiting for engine
         (worker group|cluster|rendezvous)( \w+)? (startup|start|init\w*) timed out
         (PMIx?|PMI2)_Init.* (failed|error)
+        (Timeout waiting|Wait timeout) for key|Rendezvous timeout occurred|cluster registration failed
+        Getting local topologies failed|Failed to connect to (client mesh master|Ray cluster|the tracker)
+        Timed out waiting for available slots|PMIx_Fence failed|error waiting for bstrap proxies
     """),
     # Echoes: what the living say about a dead peer. They count only when nothing else does.
     *rows("rendezvous", Weight.SYMPTOM, r"""

@@ -33,7 +33,7 @@ ROWS = (
         amdgpu.*(GPU reset|ring \S+ timeout|GPU recovery|MES failed|device lost|poison|RAS.* error)
         HSA_STATUS_ERROR_FATAL
         \bDCGM_FR_\w+
-        GPU.* health.?check.* fail
+        GPU(?!-?\d\d).* health.?check.* fail
         \b(unhealthy|faulty|defective) GPU
         contained ECC error|ECC error (detected|encountered|occurred)|hardware stack error
         (nvidia|NVRM|nvidia-uvm).*(global fatal error|requiring os reboot|Node Reboot Required)
@@ -42,6 +42,8 @@ ROWS = (
         \|ERR! +ERR!|GPU is probably locked|AER: Uncorrect\w+ \(Fatal\)|NVRM: .*GSP.*(timeout|timed out|crash)
         amdgpu.*(unrecoverable|uncorrectable|SMU.*(not done|failed)|queue preemption (failed|time))
         reset gpu to activate|has pending (row.remap|retired page)|NVRM: Xid .*\): (8|38|46)\b
+        amdgpu.*(IP block\S+ is hung|ASIC reset failed|over temperature)
+        NVRM: knvlink\w+: Failed
     """),
     # The size was read from a collective that went wrong.
     *rows("user_error", Weight.ROOT, r"""
@@ -54,8 +56,8 @@ ROWS = (
         (torch|cuda|cupy\S*)\.OutOfMemoryError
         CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|hipErrorMemoryAllocation
         (BLAS|DNN|SPARSE|SOLVER|FFT)(_STATUS)?_ALLOC_FAILED|_ALLOCATION_FAILED|CUresult error\W+(result=)?2\b
-        RESOURCE.?EXHAUSTED.*(memory|allocat|OOM|hbm)
-        OOM when allocating tensor
+        RESOURCE.?EXHAUSTED(?!.*allocator (mkl)?cpu).*(memory|allocat|OOM|hbm)
+        OOM when allocating tensor(?!.*allocator (mkl)?cpu)
         ran out of memory (in memory space|trying to allocate)
         Failed to (CUDA|HIP) (calloc|malloc)
         (cuda|hip)Malloc\w* (failed|returned)
@@ -71,10 +73,13 @@ ROWS = (
         (Prefill|Decode) out of memory(?! happened)
         No executable batch size found
         \b(CUDA|GPU|HIP) OOM\b
-        Out of memory while trying to allocate|Out of memory allocating [\d,]+ bytes
+        Out of memory while trying to allocate|Out of memory allocating [\d,]+ bytes(?! after a total)
         Out of memory error on GPU|unable to allocate (CUDA|HIP|GPU|device)
         Not enough KV cache (memory|space) (for|to)|ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
         Error Code \d+: OutOfMemory|would exceed allowed memory|(cuda|hip)Malloc\w*:? .*(error|fail)
+        RMM failure.*pool size exceeded|Requested amount of GPU memory .*could not be allocated
+        == cudaSuccess \(2 vs|unable to allocate ROCm\d|Not enough memory to handle \d+ prefill
+        OOM during optimization|Make sure you have enough GPU RAM
     """),
     # Faults that the GPU reports of the program.
     *rows("cuda_error", Weight.ROOT, r"""
@@ -95,6 +100,7 @@ ROWS = (
         Warp (Illegal|Out of range|Misaligned)
         Invalid __(global|shared)__ (read|write)
         CUDA_ERROR_(ASSERT|INVALID_PC|INVALID_ADDRESS_SPACE)|hardware exception
+        amdgpu.*\[gfxhub\w*\] .*page fault|CUDA Exception: Warp
     """),
     *rows("environment", Weight.ROOT, r"""
         no kernel image is available|NoKernelImageForDevice|NO_BINARY_FOR_GPU|ErrorNoBinaryForGpu
@@ -110,9 +116,9 @@ ROWS = (
         couldn't communicate with the NVIDIA driver|Failed to initialize NVML
         system not yet initialized|SYSTEM_NOT_READY
         CUDA unknown error|CUDA driver initialization failed|Failed to infer device type
-        Unable to initialize backend '(cuda|gpu|rocm|tpu)
+        Unable to initialize backend '(cuda|gpu|rocm|tpu)(?!.*(timed out|DEADLINE))
         (cuDNN|CUDA|cuBLAS|NCCL) version (incompatibility|mismatch)|CUDAMismatchException
-        CUDA version .*(mismatches|does not match) the version
+        CUDA version .*(mismatches|does not match) the version(?!.*accepting this)
         compiled with different CUDA (major )?versions
         Loaded runtime CuDNN library.*but source was compiled
         SUBLIBRARY_(VERSION_MISMATCH|LOADING_FAILED)|_STATUS_ARCH_MISMATCH
@@ -120,11 +126,12 @@ ROWS = (
         CUDA_HOME (environment variable is not set|does not exist)
         libdevice not found|Cannot read .*TensileLibrary
         Mismatched NCCL version
-        is not compatible with the current PyTorch installation|DNN library initialization failed
+        is not compatible with the current PyTorch installation
+        DNN library (initialization failed|is not found)
         Could not (find|load) (the )?(ptxas|nvcc|libcud\w+)|libcuda\.so cannot found
     """),
     *rows("gpu_oom", Weight.ERROR, r"""
-        (failed|unable) to allocate .*\b(GPU|cuda|device|KV cache|HBM|VRAM)\b
+        (failed|unable) to allocate .*\b(GPU|cuda|device|KV cache|HBM|VRAM)\b(?!-\d)
         (RuntimeError|Exception): [^.'"]{0,200}\b(out of memory|OOM)\b
     """),
     *rows("gpu_fault", Weight.ERROR, r"""
@@ -145,6 +152,7 @@ ROWS = (
         miopenStatus(?!Success)|OutOfResources: out of resource
         unable to find (an engine|a valid cuDNN algorithm)
         operation (not permitted when stream is capturing|failed due to a previous error during capture)
+        Error occurred when running GEMM|Blas \w+ launch failed|CudaAPIError: \[
     """),
     # Said by any process that is being torn down.
     *rows("cuda_error", Weight.SYMPTOM, r"""

@@ -22,6 +22,10 @@ ROWS = (
         Not enough memory to write.*/dev/shm|ObjectStoreFullError|exceeds memory available in /dev/shm
         object store.* exceeds /dev/shm size
         DataLoader worker .*killed by signal: Bus error
+        failed to allocate \d+ bytes using md (sysv|posix)
+        UCX.*Shared memory error|ucp_ep_create.*Shared memory error
+        Shared memory size not enough|Can't open SHM
+        shmem: mmap: an error occurred|OUT-OF-RESOURCE in file \S*shmem|EmptyDir volume "\S*shm\S*" exceeds
     """),
     *rows("shared_memory", Weight.ERROR, r"""
         (?<!Key)Error: .*(shared memory (file|object|segment|block)|/dev/shm|torch_shm_manager|'/psm_\w)
@@ -45,6 +49,7 @@ ROWS = (
         OutOfMemoryError: Container killed|killed .*(exceeding|exceeded) .*memory limit
         Workers \(tasks / actors\) killed due to memory|exceeded \d+% memory budget
         oom_reaper: reaped|kill(ed)? .*\bmemory (usage|use) .*(exceed|threshold)
+        System OOM encountered|replica \S+ ran out.of.memory
     """, fatal=True),
     *rows("host_oom", Weight.ROOT, r"""
         DefaultCPUAllocator: (can't allocate|not enough) memory
@@ -55,6 +60,9 @@ ROWS = (
         memory allocation of \d+ bytes failed|runtime: out of memory
         java\.lang\.OutOfMemoryError
         RayOutOfMemoryError|(malloc|realloc) of size \d+ failed|Failed to malloc \d+ bytes
+        C error: out of memory|instance type with more memory|OOM when allocating .*allocator (mkl)?cpu
+        Too large swap space|requires more system memory|out of memory allocating \d+ bytes after a total
+        -4:Insufficient memory|memory on this node available for tasks and actors .*is less than
     """),
     # Nearly always the kernel's doing, but no proof of it.
     *rows("host_oom", Weight.ERROR, r"""
@@ -83,7 +91,7 @@ ROWS = (
     *rows("disk", Weight.ROOT, r"""
         No space left on device|\bENOSPC\b
         (Disk|storage|inode) quota exceeded|\bEDQUOT\b
-        Input/output error|\[Errno 5\]
+        (?<!cq_error:)Input/output error|\[Errno 5\]
         Stale (NFS )?file handle
         Read-only file system
         Cannot send after transport endpoint shutdown|\[Errno 107\].*: '/
@@ -97,15 +105,20 @@ ROWS = (
         Error while serializing: .*(I/?O ?error|os error)|\bStorageFull\b|\bQuotaExceeded\b
         \[Errno (30|28|116|121|122)\]|\(os error (5|28|30|116|122)\)
         \[Errno 107\] Transport endpoint|No locks available
+        local disk's utilization is over capacity|No usable temporary directory|Wrote only \d+ of \d+ bytes
+        Remounting filesystem read-only|nvme\d+: controller is down|md/raid\S+ Disk failure
+        Unrecoverable file system operation|XMinioStorageFull
     """),
     *rows("disk", Weight.ROOT, r"""
         low on resource: ephemeral-storage|ephemeral local storage usage exceeds|Evicted.*DiskPressure
         Usage of EmptyDir volume .*exceeds
+        node had condition: \[DiskPressure
     """, fatal=True),
     *rows("disk", Weight.ERROR, r"""
         Error (writing|reading) (local )?file|Failed to acquire lock on file|unable to lock file
         nfs: server \S+ not responding, timed out|LustreError: .*(failed|lost|timed out)
         file (write|read) failed|(Errno 70\]|Communication error on send)|short write
+        LustreError: .*Unable to mount|mount\.nfs4?: (Connection timed out|access denied)
     """),
     *rows("disk", Weight.HINT, r"""
         nfs: server \S+ not responding
@@ -143,6 +156,8 @@ ROWS = (
         Failed to mount (squashfs|image|overlay)|container creation failed|squashfuse\w* (failed|exited)
         \[ERROR\] URL \S+/(v2|token)\S* returned error code|Could not process JSON input
         Error: (error )?(mounting|configuring storage|setting up CDI|unable to (pull|copy)|rootless|runc)
+        Back-off pulling image|failing to pull image|Invalid image reference|has runAsNonRoot and image
+        Error: stat nvidia\.com/gpu
     """),
     *rows("container", Weight.ERROR, r"""
         Unable to attach or mount volumes|\bStartError\b
@@ -189,6 +204,8 @@ ROWS = (
         (?<!Key)Error: .*(requires? [\w.-]+ ?(version )?[>=]= ?\d|upgrade [\w.-]+ to (at least|v?\d))
         (?<!Key)Error: .*(was|were|is) (not )?(compiled|built) (with|against|for|without)\b
         (?<!Key)Error: .*(version mismatch|incompatible version|compute capability|unsupported version)
+        Exception: .*less than the minimum required version|incompatible with jax version
+        incompatible Protobuf Gencode
     """),
 )
 # fmt: on

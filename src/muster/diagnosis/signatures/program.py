@@ -29,6 +29,7 @@ ROWS = (
         iterations in a row due to Overflow|Attempted loss scale: [01](\.0)?, reducing to [01](\.0)?\b
         \b(loss|grad\w*)\b[^.]{0,40} (is|was|are|became) (nan|inf|not finite|non.?finite)\b
         (Runtime|Value|Assertion)Error: .*(?<![\w'"=-])(nans?|non.?finite|not finite)(?![\w'"])
+        Invalid loss, terminating|Nan in summary histogram|LossSpikeError|must not contain infs or NaNs
     """),
     *rows("numerics", Weight.HINT, r"""
         loss\W{1,4}(tensor\()?(nan|inf)\b
@@ -46,6 +47,8 @@ ROWS = (
         pure virtual method called|general protection fault
         traps: \S+ trap |Signal: (Segmentation|Illegal|Floating)
         LLVM ERROR: |thread '.*' .*panicked at
+        Fatal glibc error|futex facility returned an unexpected
+        Attempt to free invalid pointer|SIGSEGV \(0xb\) at pc
     """, fatal=True),
     *rows("crash", Weight.WAIT, r"""
         after throwing an instance of 'std::(length_error|out_of_range|logic_error|invalid_arg|bad_(?!alloc))
@@ -54,7 +57,7 @@ ROWS = (
     """, fatal=True),
     *rows("crash", Weight.SYMPTOM, r"""
         terminate called (after throwing|without|recursively)
-        Fatal Python error: Aborted|SIGABRT received|Aborted +\(core dumped\)
+        Fatal Python error: Aborted|SIGABRT (\S+ )?received|Aborted +\(core dumped\)
         (worker|process) .*killed by signal: Aborted
     """, fatal=True),
     *rows("user_error", Weight.ERROR, r"""
