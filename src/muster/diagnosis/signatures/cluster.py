@@ -73,7 +73,7 @@ ROWS = (
         (lost|no) (contact|heartbeat) (with|from) (node|host) (?P<host>[\w.-]+)
         (node|host) (?P<host>[\w.-]+) (is|went|has gone) (down|offline|unreachable)
         status '(?-i:NODE_FAIL)'|EvictedDueToNodeFailures|ec_node_failed|released on a \*lost\* node
-        execution node (?P<host>\S+) down|;node down: 
+        execution node (?P<host>\S+) down|;node down:
         unable to reach the execution host|Job disconnected too long
         node it was running on is dead|node was terminated unexpectedly|no longer receives VM updates
         Hardware Error.*Machine Check Exception
@@ -133,7 +133,7 @@ ROWS = (
         REQUEST_KILL_JOB|scancel: Terminating job|TERM_FORCE_(OWNER|ADMIN)|requested by user or administrator
         registered the job \S+ for deletion|via condor_rm
         job\.exception type=cancel|Job was intentionally stopped
-        \bstatus: Cancell?ed\b|User sent CANCEL|Stopped with strategy|StopTrainingJob|STOPPED_BY_USER
+        Job finished \(status: CANCELLED|User sent CANCEL|Stopped with strategy|StopTrainingJob|STOPPED_BY_USER
     """, fatal=True),
     *rows("cancelled", Weight.STOP, r"""
         KeyboardInterrupt(:|\s*$)
