@@ -101,3 +101,15 @@ def test_cancel_does_not_sit_out_a_rerun_that_slipped_in(local):
     local.muster("rerun", run["id"])
     cancel.signal(signal.SIGCONT)
     assert cancel.wait(40).returncode == 0
+
+
+def test_a_slurm_node_that_was_given_up_stops_without_word_from_slurm(site):
+    """Seed 38: Slurm may never tell a node that was cut off to end its step."""
+    with Cluster.slurm(site) as user:
+        user.write("job.yaml", "nodes: 2\nrun: exec sleep 601")
+        name = user.muster("submit", "job.yaml", "--on", "slurm").stdout.strip()
+        wait_until(lambda: [process.command for process in site.processes()].count("sleep 601") == 2)
+        host = user.json("status", name)[0]["hosts"][1]
+        site.cut(host)
+        assert user.json("wait", name)[0]["cause"] == "node_failure"
+        wait_until(lambda: not site.processes(), timeout=40, what=f"{host} to stop while it is cut off")

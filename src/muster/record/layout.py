@@ -94,6 +94,10 @@ class AttemptFolder:
         """Where torchrun is told to put its error file."""
         return f"{self.ends}/{task}.error"
 
+    def dismissal(self, token: str) -> str:
+        """Tells the keepers with that token that they have been given up."""
+        return f"{self.path}/.dismissed-{token}"
+
     def tasks(self) -> list[str]:
         return sorted(_stems(self.logs, "", ".log"), key=natural_order)
 

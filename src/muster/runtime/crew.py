@@ -179,6 +179,8 @@ class Crew:
             patience = 2.0
         while not all(link.done for link in self.links) and time.monotonic() - self._last_news < patience:
             self.listen()
+        if self._departed < len(self.ready):
+            self.venue.dismiss(self.folder, self.token)
         deadline = time.monotonic() + 2
         for link in self.links:
             link.close(deadline)

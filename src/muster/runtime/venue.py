@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any
 
+from muster.record import files
 from muster.record.layout import AttemptFolder
 from muster.record.outcome import Verdict
 from muster.record.plan import Plan
@@ -42,10 +44,16 @@ class Venue:
 
     def clear(self, folder: AttemptFolder, token: str, hosts: list[str]) -> None:
         """Return once nothing is left of an attempt whose conductor died. Its keepers are stopping it."""
+        self.dismiss(folder, token)
         deadline = time.monotonic() + _CLEARING
         while processes.keepers(token) and time.monotonic() < deadline:
             time.sleep(0.05)
         processes.kill_all(lambda: processes.marked(token))
+
+    def dismiss(self, folder: AttemptFolder, token: str) -> None:
+        """Leave word for keepers that orders no longer reach. Slurm may never end a cut-off node's step."""
+        with contextlib.suppress(OSError):
+            files.write_bytes(folder.dismissal(token), b"")
 
     def on_hosts(self, path: str) -> str:
         """The hosts' name for one of the conductor's own paths."""

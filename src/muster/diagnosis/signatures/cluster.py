@@ -133,7 +133,8 @@ ROWS = (
         REQUEST_KILL_JOB|scancel: Terminating job|TERM_FORCE_(OWNER|ADMIN)|requested by user or administrator
         registered the job \S+ for deletion|via condor_rm
         job\.exception type=cancel|Job was intentionally stopped
-        Job finished \(status: CANCELLED|User sent CANCEL|Stopped with strategy|StopTrainingJob|STOPPED_BY_USER
+        Job finished \(status: CANCELLED|User sent CANCEL|Stopped with strategy
+        StopTrainingJob|STOPPED_BY_USER
     """, fatal=True),
     *rows("cancelled", Weight.STOP, r"""
         KeyboardInterrupt(:|\s*$)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from muster.runtime.wire import Message
 
 ABANDONED = "abandoned"  # as a reason to stop: the conductor is gone
+_LOOK_EVERY = 10.0
 
 
 class Keeper:
@@ -64,6 +65,8 @@ class Keeper:
             self.silence += min(time.monotonic() - before, pause + 1)
             if self.hello["lease"] and self.silence > self.hello["lease"]:
                 self._abandon()
+            elif self.slot is not None and self.silence > max(_LOOK_EVERY, 5 * self.hello["beat"]):
+                self._look_for_dismissal()
         self.uplink.say(
             self._from_me("bye", wrote_output=self.provisions and self.provisions.has_own_output())
         )
@@ -86,6 +89,12 @@ class Keeper:
             self._handle(self.signals.take())
         if ready.intersection(door):
             self.uplink.admit()
+
+    def _look_for_dismissal(self) -> None:
+        """Under srun there is no lease: a conductor that waits for Slurm's controller must not end a run."""
+        self.silence = 0.0
+        if self.provisions and self.provisions.is_dismissed():
+            self._abandon()
 
     def _may_reconnect(self) -> bool:
         """A dropped connection closes both streams. A dead conductor's ssh closes only the input."""

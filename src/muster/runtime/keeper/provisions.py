@@ -42,6 +42,9 @@ class Provisions:
             ready["error"] = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         return ready
 
+    def is_dismissed(self) -> bool:
+        return os.path.exists(AttemptFolder(self.hello["attempt"]).dismissal(self.hello["token"]))
+
     def has_own_output(self) -> bool:
         """Whether tasks have left files here that the conductor cannot see."""
         output = self.hello["output"]
