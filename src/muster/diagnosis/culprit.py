@@ -37,7 +37,10 @@ def identify(root: Clue, timeline: Timeline) -> Origin:
     root, *failures = (replace(one, origin=roster.look_up(one.origin)) for one in (root, *timeline.failures))
     obituaries = [replace(one, origin=roster.look_up(one.origin)) for one in timeline.obituaries]
     root = _first_witness(root, failures)
-    deaths = _deaths_after(root, failures, [*obituaries, *summaries])
+    deaths = _deaths_after(root.line, root, failures, [*obituaries, *summaries])
+    if not (deaths or root.exception or root.origin.has_rank):  # a post-mortem, after the last of them
+        since = min((clue.line for clue in failures if clue.age == root.age), default=root.line)
+        deaths = _deaths_after(since - 1, root, failures, [*obituaries, *summaries])
     launcher = shows_launcher(timeline)
 
     # From the surest source to the least: the same message, the next death, the GPU that was full, srun.
@@ -68,7 +71,7 @@ def shows_launcher(timeline: Timeline) -> bool:
     )
 
 
-def _deaths_after(root: Clue, failures: Sequence[Clue], notices: Sequence[Clue]) -> list[Origin]:
+def _deaths_after(line: int, root: Clue, failures: Sequence[Clue], notices: Sequence[Clue]) -> list[Origin]:
     """The processes whose death a supervisor reports; first those that died as `root` would make them."""
     complaints = [
         clue
@@ -83,7 +86,7 @@ def _deaths_after(root: Clue, failures: Sequence[Clue], notices: Sequence[Clue])
     deaths = [
         death
         for death in (*(clue for clue in failures if clue.fatal and _names_a_process(clue)), *notices)
-        if death.line > root.line
+        if death.line > line
         and _cause_of(death) != "cancelled"
         and not ((root.exception or root.fatal) and death.origin.rank in bereaved)
     ]

@@ -145,7 +145,7 @@ def _exception(number: int, text: str, raised: re.Match[str], clue: Clue | None)
     clue.logged = bool(_LOUD_LEVEL.search(head) or _QUIET_LEVEL.search(head))
     clue.indented = head.endswith("  ")
     # PyTorch adds this prefix in its hook for uncaught exceptions.
-    clue.fatal = clue.fatal or bool(re.search(r"\[rank\d+\]: $", head))
+    clue.fatal = clue.fatal or bool(re.search(r"\[rank\d+\]: [\w.]*$", head))
     return clue
 
 

@@ -24,7 +24,7 @@ _NUMBERS = {
     "stage": re.compile(r"PP(\d)[ _]TP\d"),
     "pid": re.compile(
         rf"[\w.-]:(\d+):\d+ \[\d+\] |\[[\w.-]+:(\d+) ?:\d+:\d+\]|\b(?:pid|PID)(?: (\d+)|{_VALUE})"
-        r"|(?:Killed|\]) process (\d+) (?:\(|spawned)|\blibfabric:(\d+)"
+        r"|(?:Killed|\]) process (\d+) (?:\(|spawned)|\blibfabric:(\d+)|process (\d+) (?:uid |\")"
     ),
 }
 _HOST = re.compile(

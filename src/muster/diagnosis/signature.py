@@ -34,6 +34,7 @@ class Mark(Enum):
     TRACEBACK = "an exception follows"
     CHAIN = "the next exception comes of the last"
     IGNORED = "the next exception ends nothing"
+    QUOTING = "until the next step, this process quotes a program that it is grading"
     BACKGROUND = "the next exception is not the main thread's"
     IN_SHARED_MEMORY = "a stack frame that allocates shared memory"
     IN_RENDEZVOUS = "a stack frame that looks for the other ranks"

@@ -6,7 +6,7 @@ import re
 from copy import copy
 from dataclasses import replace
 
-from muster.diagnosis.clue import Clue
+from muster.diagnosis.clue import STOPS, Clue
 from muster.diagnosis.origin import Origin
 from muster.diagnosis.signature import Mark, Weight
 
@@ -40,6 +40,7 @@ class Timeline:
         self._restarted_at: int | None = None  # the line of the latest restart
         self._announced = False  # that restart was said in so many words
         self._died = self._had_died = False  # a process has died: by now, and before that restart
+        self._quoting: Clue | None = None
         self._prefaces: dict[Mark, Clue] = {}  # marks that bear on the next exception
 
     def add(self, line: int, clue: Clue | None) -> None:
@@ -106,7 +107,7 @@ class Timeline:
             self._step(clue.line)
             self.ends_on_a_bar = "%|" in clue.text
         elif mark is Mark.FINISH:
-            self._finish()
+            self._finish(by_scheduler="scheduler" in clue.facts)
         elif mark is Mark.RECOVERY:
             self._recover(clue)
         elif mark in (Mark.RESTART, Mark.START):
@@ -123,6 +124,8 @@ class Timeline:
         elif mark is Mark.IN_MAIN:
             if (traceback := self._prefaces.get(Mark.TRACEBACK)) and traceback.line == clue.line - 1:
                 self._prefaces[mark] = clue
+        elif mark is Mark.QUOTING:
+            self._quoting = self._quoting or clue
         elif mark is Mark.OBITUARY:
             self.obituaries.append(clue)
         elif mark is Mark.INTRODUCTION:
@@ -135,6 +138,11 @@ class Timeline:
         self._last_step_line = line
         self.finished = False
         self._prefaces.pop(Mark.TRACEBACK, None)
+        if grader := self._quoting:
+            self.failures = [
+                clue for clue in self.failures if clue.line < grader.line or clue.origin != grader.origin
+            ]
+            self._quoting = None
         if self._announced:
             self._forget_last_attempt()
         elif self._restarted_at is not None:
@@ -143,11 +151,12 @@ class Timeline:
                 old.superseded = old.line < self._restarted_at
             self._restarted_at = None
 
-    def _finish(self) -> None:
+    def _finish(self, by_scheduler: bool) -> None:
         """A script prints its last words after a crash too, so a death needs work after it to be undone."""
         if self._restarted_at is not None:
             self._forget_last_attempt()
-        latest = [clue for clue in self.failures if clue.age == -self.steps]
+        undone = STOPS if by_scheduler else ()  # its earlier events are listed with its last
+        latest = [clue for clue in self.failures if clue.age == -self.steps and clue.meaning not in undone]
         if not any(clue.fatal or (clue.reached_main and not self.finished) for clue in latest):
             self.failures.clear()
             self._prefaces.clear()

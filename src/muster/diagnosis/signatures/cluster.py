@@ -66,7 +66,7 @@ ROWS = (
         the node dying|where this task was running crashed|\bNODE_DIED\b|Raylet is terminated(?!.*is expected)
         SISTER_EOF|job killed: node \d+ \((?P<host>[\w.-]+)\) requested job (die|terminate)
         TERM_ZOMBIE
-        (Not responding|unexpectedly reboo\w*) +(slurm|root) +\S+ (?P<host>\S+)
+        (Not responding|unexpectedly reboo\w*)[ |]+(slurm|root)[ |]+[^ |]+[ |](?P<host>\S+)
         Reason=(Not responding|Node unexpectedly rebooted)|(?P<host>[\w.-]+) +down\*? +Not responding
         node (?P<host>[\w.-]+)\S* (is )?(in|set to) (state )?(?-i:DOWN)\b|Setting nodes? \S+ DOWN
         Task launch for .*failed on node (?P<host>[\w.-]+): (Job credential|Invalid job cred|Error|Slurmd)
@@ -90,6 +90,10 @@ ROWS = (
         \bnode\b[^.]{0,60}\b(is lost|was lost|unusable|unhealthy)|No recent heartbeat
         reason set to: .*health check
     """),
+    # KubeRay then deletes the job's hosts, which Ray takes for their failure.
+    *rows("time_limit", Weight.RECLAIMED, r"""
+        passed the activeDeadlineSeconds
+    """, fatal=True),
     *rows("time_limit", Weight.WAIT, r"""
         \*\*\* (JOB|STEP) .*DUE TO (TIME LIMIT|DEADLINE)
         has exceeded its time limit|Time limit exhausted
@@ -97,7 +101,7 @@ ROWS = (
         Job has timed out|this job is timed-out|timed-out and not checkpointable|timed-out too many times
         job killed: walltime|TERM_RUNLIMIT|exceeded (\w+ ){0,2}wall.?(clock|time)
         active (on the node )?longer than (the )?specified deadline|(Reason\W+|Warning +)DeadlineExceeded
-        passed the activeDeadlineSeconds|MaxRuntimeExceeded|Job attempt duration exceeded timeout
+        MaxRuntimeExceeded|Job attempt duration exceeded timeout
         exceed(ed|ing) (the |its )?max(imum)? (allowed )?(execution|run|wall).?time|ExecutionTimeExceeded
         \bwall.?(clock |time )(time )?(limit )?(reached|exceeded)
         timeout: sending signal|execution took longer than|resource allocation expired

@@ -12,7 +12,7 @@ ROWS = (
         network addresses of .*cannot be retrieved
         Error initializing torch\.distributed using .*rendezvous
         Failed to add port to server|port \d+ is (already )?(in use|not available)
-        Failed to meet rendezvous|mpi/pmix\w*: .*collective timeout
+        \betcd\.Etcd\w+: |Failed to meet rendezvous|mpi/pmix\w*: .*collective timeout
         Stop_waiting response is expected|Ping failed, invalid value returned from server
         Failed to start RPC server|on port .*but another process is utilizing it
         Bootstrap Root : (rank \d+ of \d+ ranks has already|mismatch in rank count)
@@ -42,7 +42,7 @@ ROWS = (
         (?<!errno: 113 - )No route to host|(?<!errno: 10\d - )Network is (unreachable|down)
         Host is unreachable
         (socketProgress\w*|Call to (recv|send|connect)|Net ?: |Read error|Write error).*Connection timed out
-        socket(Start|Poll)Connect.*(exceeded (retries|timeouts)|returned 11[03])|wrong magic \w+ !=
+        socket(Start|Poll)Connect.*(exceeded (retries|timeouts)|returned 11[03]|no POLLOUT)|wrong magic \w+ !=
         mlx5.*(CQE error|error cqe)|local (catastrophic|access violation) .*error
         UCX +ERROR .*(timeout|timed out|unreachable|retry|failed)
         mlx5.*got completion with error|mlx5.*health compromised

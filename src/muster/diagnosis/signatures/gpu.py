@@ -124,7 +124,7 @@ ROWS = (
         SUBLIBRARY_(VERSION_MISMATCH|LOADING_FAILED)|_STATUS_ARCH_MISMATCH
         Unsupported gpu architecture|only supports? Ampere|only supported on GPUs with compute capability
         CUDA_HOME (environment variable is not set|does not exist)
-        libdevice not found|Cannot read .*TensileLibrary
+        libdevice not found|Cannot read .*TensileLibrary(?P<final>)
         Mismatched NCCL version
         is not compatible with the current PyTorch installation
         DNN library (initialization failed|is not found)

@@ -18,11 +18,12 @@ ROWS = (
         Avg bus bandwidth +: \d|\*{5} (train|predict) metrics|Final validation metrics
         worker group successfully finished|\breached (the )?max(imum)?[ _](steps|epochs|iter)
         (finished|ended|exited|done) with (rc|status|return code)\W{1,3}0\b|(?-i:COMPLETED)\W+0:0\b
+        Normal +\w*JobSucceeded(?P<scheduler>)
         \bJob \S* ?succeeded|status(: |\.)SUCCEEDED|\b(finished|completed) OK\b|pass@1\W+\d
         \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}0\b(?!:[1-9])
     """),
     *rows(Mark.PROGRESS, Weight.SYMPTOM, r"""
-        loss\W{1,4}-?\d+\.\d
+        loss\W{1,4}-?\d+\.\d|\bstep:\d+ - \w+/
         \b(step|iter|iteration|epoch|update)\W{1,3}\d.{0,150}(\d ?(ms|s|it/s)\b|/s\b|reward|acc|\bok\b|done)
         ^(\[rank\d+\]: ?)?(training )?step[ =:]+\d+(/\d+)?\s*$|^(epoch|iteration)[ =:]+\d+(/\d+)?\s*$
         generation throughput: (?!0\.0 )|gen throughput \(token/s\)
@@ -55,6 +56,9 @@ ROWS = (
         Task exception was never retrieved|Exception occurred during processing of request
         WON'T CONVERT|Error waiting on exit barrier|, in _run_finalizers
         resource_tracker\.py\W+line \d+, in main
+    """),
+    *rows(Mark.QUOTING, Weight.SYMPTOM, r"""
+        \bsandbox\b.*(output|stderr|stdout).*(:|follows)\s*$
     """),
     *rows(Mark.BACKGROUND, Weight.SYMPTOM, r"""
         Exception in (thread|callback)|ERROR Internal wandb error
@@ -94,11 +98,12 @@ ROWS = (
     *rows(Mark.OBITUARY, Weight.SYMPTOM, r"""
         Process name: +(\[\[\d+,\d+\],|\[\S+@\d+,)?(?P<rank>\d+)
         /job:jax_worker/replica:0/task:(?P<rank>\d+)( has been set to ERROR|\s*$)
+        \brank (?P<rank>\d+) on host (?P<host>\S+) exited
         Memory on the node \(IP: (?P<host>[\d.]+).*\bpid=(?P<pid>\d+)
     """),
     *rows(Mark.INTRODUCTION, Weight.SYMPTOM, r"""
         NCCL INFO .*\brank (?P<rank>\d+) nranks (?P<size>\d+)
-        \(ip=(?P<host>[\d.]+), pid=(?P<pid>\d+)\) world_rank=
+        \bip=(?P<host>[\d.]+), pid=(?P<pid>\d+)\) world_rank=
         \brank (?P<rank>\d+) (in world size|of \d)
         (jax process|process_index(\(\))?|process_id)\W{1,3}(?P<rank>\d+)
         \bglobal_ranks=\[(?P<rank>\d+)(?P<first>)
