@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import random
 import tracemalloc
 
@@ -29,6 +30,9 @@ FORMS = {
     .replace(ERROR, f" 30%\r{ERROR}")
     .encode(),
     "a hole left by a crash": LOG.replace(ERROR, "\0" * 9000 + ERROR).encode(),
+    "json records": "".join(
+        json.dumps({"level": "error", "msg": line}) + "\n" for line in LOG.splitlines()
+    ).encode(),
     "gzip": gzip.compress(LOG.encode()),
     "gzip of utf-16": gzip.compress(LOG.encode("utf-16")),
     "gzip in parts": gzip.compress(LOG[:30].encode()) + gzip.compress(LOG[30:].encode()) + b"\0" * 9,

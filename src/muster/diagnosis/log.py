@@ -39,8 +39,11 @@ class LogReader:
         """None if the log shows no failure. `died` says that the program is known to have failed."""
         timeline = Timeline()
         for number, text, candidates in self._sieve.lines(chunks(blocks)):
-            for line in plain_lines(text):
-                timeline.add(number, read_line(number, line, candidates))
+            label, lines = plain_lines(text)
+            for line in lines:
+                if clue := read_line(number, label + line, candidates):
+                    clue.text = clue.text.removeprefix(label)  # evidence must stand in the log
+                timeline.add(number, clue)
         timeline.close()
         root = root_cause(timeline, died=died)
         if root is None:

@@ -26,7 +26,7 @@ def load(kind: type[T], path: str) -> T | None:
     plain = files.read_json(path)
     try:
         return None if plain is None else codec.decode(kind, plain)
-    except TypeError:
+    except (TypeError, ValueError):
         return None
 
 
