@@ -5,6 +5,7 @@ real/ is what torchrun printed for small gloo jobs, in most of which rank 1 was 
 """
 
 import csv
+import random
 import re
 from pathlib import Path
 
@@ -131,3 +132,22 @@ def test_the_sieve_hides_no_match():
 
 def test_every_cause_has_advice_of_its_own():
     assert len(set(map(advice, CAUSES))) == len(CAUSES)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_mix_of_logs_gives_a_verdict_whose_evidence_is_one_of_its_lines(seed):
+    chance = random.Random(seed)
+    paths = [HERE / "stories.txt", *sorted(HERE.glob("*/*.log"))]
+    lines = [line for path in paths for line in path.read_text().split("\n")]
+    failed = 0
+    for _ in range(100):
+        starts = chance.sample(range(len(lines)), 3)
+        log = "\n".join(line for start in starts for line in lines[start : start + chance.randint(1, 25)])
+        log = re.sub(r"\d+", lambda number: chance.choice([number[0]] * 12 + ["9" * 5000, "0", ""]), log)
+        if found := READER.diagnose([log.encode()], died=chance.random() < 0.5):
+            failed += 1
+            line = log.split("\n")[found.clue.line - 1]
+            assert found.cause in CAUSES
+            assert found.culprit.rank is None or found.culprit.rank >= 0
+            assert found.clue.text.split()[-1].strip("'\"") in line.replace("\\", "")
+    assert failed > 50

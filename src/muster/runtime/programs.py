@@ -36,11 +36,11 @@ def command(program: str, *args: object, home: str = HOME, python: str = sys.exe
 
 def run(program: str, args: Sequence[object]) -> int:
     module, function = PROGRAMS[program].split(":")
-    gc.disable()  # imports make no garbage, and looking for it takes a tenth of a keeper's start
-    main = getattr(__import__(module, fromlist=[function]), function)
-    gc.freeze()
-    gc.enable()
     try:
+        gc.disable()  # imports make no garbage, and every keeper's start would pay for the search
+        main = getattr(__import__(module, fromlist=[function]), function)
+        gc.freeze()
+        gc.enable()
         status: int = main(args)
     except (MusterError, OSError) as error:  # a damaged or removed record, or a full disk
         print(f"muster: {error}", file=sys.stderr)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from muster.runtime.wire import Message
 
 ABANDONED = "abandoned"  # as a reason to stop: the conductor is gone
-_LOOK_EVERY = 10.0
+_LOOK_EVERY = 10.0  # for a dismissal; less often where there are many keepers
 
 
 class Keeper:
@@ -280,4 +280,4 @@ def main(args: list[str]) -> int:
         print('\n{"is": "dead"}')
         return 0
     Keeper(node, None, token and f"{token}-{node}").run()
-    os._exit(0)  # the conductor waits for this, and Python's own tidying takes longer than all of ours
+    os._exit(0)  # the conductor waits for this exit, and Python's own tidying has nothing left to do

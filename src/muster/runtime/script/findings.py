@@ -14,7 +14,6 @@ from muster.runtime.halt import verdict_for
 
 _TAIL_BYTES = 1 << 18
 _TASK_ENDED = re.compile(r"srun: error: (\S+): tasks? (\d+)[\d,-]*: (?!Terminated)")
-_TORCHRUN_SUMMARY = re.compile(r"\bhost +: (\S+)\s*\n.*\brank +: (\d+) \(local_rank")
 
 
 def folder_in(attempt: AttemptFolder) -> str:
@@ -58,9 +57,12 @@ def located(verdict: Verdict, log: str) -> Verdict:
 
 
 def _host_of(rank: int | None, hosts: set[str], log: str) -> str | None:
-    """Slurm's name for the host on which torchrun, which gives the full name, says that the rank ran."""
-    names = [name for name, number in _TORCHRUN_SUMMARY.findall(log) if int(number) == rank]
-    return next((host for host in hosts for name in names if f"{name}.".startswith(f"{host}.")), None)
+    """Slurm's name for the host on which the log says that the rank ran."""
+    from muster.diagnosis.log import LogReader
+
+    found = LogReader().diagnose([log.encode()], died=True)
+    named = found.culprit.host if found and found.culprit.rank == rank else None
+    return next((host for host in hosts if named in (host, host.partition(".")[0])), None)
 
 
 def _tail(path: str) -> str:
