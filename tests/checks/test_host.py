@@ -1,26 +1,18 @@
 """The program that runs on each host, and what is concluded from its reports."""
 
 import json
-import socket
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import tools
+from support.stores import free_port
 
 from muster.record import codec
-from muster.runtime import programs
 from muster.runtime.check import adapters, assess, gpus, host, machine, peers
 from muster.runtime.check.findings import Report
 from muster.runtime.check.mesh import Mesh
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def problems(findings):
@@ -29,30 +21,6 @@ def problems(findings):
 
 def assess_reports(*reports):
     return assess({f"n{report.rank}": json.dumps(codec.encode(report)) for report in reports})
-
-
-def test_three_hosts_on_python_39_meet_and_all_reduce(tmp_path):
-    env = {
-        "PATH": tools.PATH,
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(free_port()),
-        "NNODES": "3",
-        "MUSTER_HOSTS": "localhost,localhost,localhost",
-        "MUSTER_OUTPUT": str(tmp_path / "not-made-yet"),
-        "MUSTER_CHECK_SECRET": "s",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "CUDA_VISIBLE_DEVICES": "",
-    }
-    command = programs.command("check", "--bandwidth", python=tools.python39())
-    hosts = [
-        subprocess.Popen(command, env={**env, "NODE_RANK": str(rank)}, stdout=subprocess.PIPE, text=True)
-        for rank in range(3)
-    ]
-    findings = assess({f"n{rank}": process.communicate()[0] for rank, process in enumerate(hosts)})
-    everywhere = {one.check for one in findings if one.status == "pass" and len(one.hosts) == 3}
-    assert everywhere >= {"python", "ports", "clock", "interfaces", "memlock"}
-    assert any(one.message.startswith("gloo all-reduce") for one in findings)
-    assert [one for one in findings if one.status == "fail"] == []
 
 
 @pytest.mark.parametrize(
@@ -160,7 +128,7 @@ def test_a_host_without_the_secret_cannot_join(monkeypatch):
     master = ("127.0.0.1", free_port())
     first, stranger = Mesh(0, 2, master, "right"), Report(1)
     first.listen()
-    assert peers.meet(Mesh(1, 2, master, "wrong"), stranger) == []
+    assert peers.meet(Mesh(1, 2, master, "wrong"), stranger) == {}
     assert list(first.gather("ports", None, 2, 0)) == [0]
 
 

@@ -14,6 +14,7 @@ import time
 from muster.runtime import programs
 from muster.runtime.check.findings import Finding, Report
 from muster.runtime.check.mesh import Mesh
+from muster.runtime.check.peers import MEET_SECONDS
 
 IMPORT_SECONDS = 90.0
 MEASURE_SECONDS = 150.0
@@ -21,7 +22,7 @@ MEASURE_SECONDS = 150.0
 _SCRIPT = os.path.join(os.path.dirname(__file__), "all_reduce.py")
 
 
-def measure(mesh: Mesh, report: Report) -> list[Finding]:
+def measure(mesh: Mesh, report: Report, next_host: tuple[str, int]) -> list[Finding]:
     python, gpus = _find_torch()
     counts = [count for _, count in mesh.gather("torch", gpus, mesh.size, IMPORT_SECONDS).values()]
     if python is None:
@@ -29,7 +30,7 @@ def measure(mesh: Mesh, report: Report) -> list[Finding]:
     if len(counts) < mesh.size or None in counts:
         return [Finding("bandwidth", "skipped", "another host has no PyTorch")]
     gpus = min(counts)
-    processes, backend = max(gpus, 1), "nccl" if gpus else "gloo"
+    processes, backend = max(gpus, 1), "nccl" if gpus else "TCP"
     if mesh.size * processes == 1:
         return [Finding("bandwidth", "skipped", "an all-reduce needs two hosts or two GPUs")]
     if mesh.size == 1:  # it has had nobody to meet, but its GPUs now do
@@ -38,12 +39,18 @@ def measure(mesh: Mesh, report: Report) -> list[Finding]:
         **os.environ,
         "NCCL_RAS_ENABLE": "0",  # this service would answer any user of the host
         "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",  # or every rank would poll the first host
+        "NCCL_SOCKET_MAGIC": f"0x{mesh.key_for('nccl')}",  # what its data connections ask a caller for
         "WORLD_SIZE": str(mesh.size * processes),
         "LOCAL_WORLD_SIZE": str(processes),
     }
+    env.pop("NCCL_COMM_ID", None)  # with it, the key that NCCL's ranks greet each other with is a constant
     ranks = range(mesh.rank * processes, (mesh.rank + 1) * processes)
-    command = [python, "-c", _source(), backend, programs.HOME]
-    lines = _run(command, [{**env, "RANK": str(rank)} for rank in ranks])
+    try:
+        ring = [] if gpus else [side.detach() for side in mesh.join_ring(next_host, MEET_SECONDS)]
+    except OSError as error:
+        return [Finding("bandwidth", "fail", f"the {backend} all-reduce failed: {error}", "network")]
+    command = [python, "-c", _source(), backend, programs.HOME, *map(str, ring)]
+    lines = _run(command, [{**env, "RANK": str(rank)} for rank in ranks], ring)
     if results := [line for line in lines if line.startswith("speeds ")]:
         report.speeds, report.collective = json.loads(results[0].partition(" ")[2]), backend
         return []
@@ -71,10 +78,15 @@ def _find_torch() -> tuple[str | None, int | None]:
     return None, None
 
 
-def _run(command: list[str], environments: list[dict[str, str]]) -> list[str]:
+def _run(command: list[str], environments: list[dict[str, str]], ring: list[int]) -> list[str]:
     deadline = time.monotonic() + MEASURE_SECONDS
     with tempfile.TemporaryFile() as output:
-        workers = [subprocess.Popen(command, env=env, stdout=output, stderr=output) for env in environments]
+        workers = [
+            subprocess.Popen(command, env=env, stdout=output, stderr=output, pass_fds=ring)
+            for env in environments
+        ]
+        for descriptor in ring:  # or the neighbours would not notice a worker's death
+            os.close(descriptor)
         for worker in workers:
             try:
                 worker.wait(deadline - time.monotonic())

@@ -71,13 +71,13 @@ def run_all(checks: dict[str, Callable[[], list[Finding]]], limit: float) -> lis
 def _between_hosts(report: Report, with_bandwidth: bool) -> list[Finding]:
     mesh = Mesh.of_this_task()
     try:
-        present = peers.meet(mesh, report) if mesh.size > 1 else [0]
+        present = peers.meet(mesh, report) if mesh.size > 1 else {0: mesh.master}
         if not with_bandwidth:
             return []
         if len(present) < mesh.size:
             return [Finding("bandwidth", "skipped", "not every host could be reached")]
         try:
-            return bandwidth.measure(mesh, report)
+            return bandwidth.measure(mesh, report, present[(mesh.rank + 1) % mesh.size])
         except OSError as error:
             return [Finding("bandwidth", "skipped", f"the check could not run: {error}")]
     finally:

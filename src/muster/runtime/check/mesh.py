@@ -23,6 +23,7 @@ class Mesh:
         self._arrivals: dict[str, dict[str, Any]] = defaultdict(dict)
         self._closed: set[str] = set()
         self._notes: dict[str, str] = {}
+        self._left: socket.socket | None = None
         self._changed = threading.Condition()
         self._answering = 0
 
@@ -72,6 +73,22 @@ class Mesh:
         text: str | None = self._call(self.master, request, patience + CONNECT_SECONDS)["note"]
         return text
 
+    def join_ring(self, address: tuple[str, int], patience: float) -> tuple[socket.socket, socket.socket]:
+        """Plain connections from the host before this one, and to the next, which is at `address`."""
+        right = socket.create_connection(address, CONNECT_SECONDS)
+        self._send(right, {"ring": True})
+        self._receive(right)
+        # Nobody may send data before all have read their reply, or it would be read along with that.
+        if len(self.gather("ring", None, self.size, patience)) < self.size or not self._left:
+            raise OSError("a host did not join")
+        for side in (self._left, right):
+            side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self._left, right
+
+    def key_for(self, purpose: str) -> str:
+        """64 bits in hexadecimal that are the same on every host, and do not give the secret away."""
+        return self._sign(purpose.encode())[:16].decode()
+
     def drain(self) -> None:
         """Let the replies that are under way get out before the process ends."""
         with self._changed:
@@ -119,6 +136,8 @@ class Mesh:
                     reply["arrivals"] = self._arrive(request, peer[0].removeprefix("::ffff:"))
                 elif "key" in request:
                     reply["note"] = self._look_up(request)
+                elif "ring" in request:
+                    self._left = connection.dup()
                 self._send(connection, reply)
             finally:
                 with self._changed:

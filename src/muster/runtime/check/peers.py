@@ -38,8 +38,8 @@ def _addresses(name: str) -> list[str]:
         return []
 
 
-def meet(mesh: Mesh, report: Report) -> list[int]:
-    """Fill in the report's links and clock. Returns the ranks that came."""
+def meet(mesh: Mesh, report: Report) -> dict[int, tuple[str, int]]:
+    """Fill in the report's links and clock. Returns the address of each rank that came."""
     port = mesh.listen()
     deadline = time.monotonic() + MEET_SECONDS
     while True:
@@ -50,10 +50,10 @@ def meet(mesh: Mesh, report: Report) -> list[int]:
         except OSError as error:
             if time.monotonic() > deadline or isinstance(error, socket.gaierror):
                 report.links["0"] = f"{_reason(error)} at {mesh.master[0]}"
-                return []
+                return {}
             time.sleep(0.05)  # the first host may not be listening yet
     if mesh.rank not in present:
-        return []
+        return {}
     ring = sorted(set(present) - {mesh.rank}, key=lambda rank: (rank - mesh.rank) % mesh.size)[:NEIGHBOURS]
     with ThreadPoolExecutor(NEIGHBOURS) as pool:
         errors = pool.map(lambda rank: _knock(mesh, present[rank]), ring)
@@ -61,7 +61,7 @@ def meet(mesh: Mesh, report: Report) -> list[int]:
     report.links.update(zip(map(str, ring), errors))
     with contextlib.suppress(OSError):  # keep answering until the others have tried this host too
         mesh.gather("done", None, len(present), MEET_SECONDS)
-    return sorted(present)
+    return present
 
 
 def _knock(mesh: Mesh, address: tuple[str, int]) -> str:
