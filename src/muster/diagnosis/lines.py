@@ -34,6 +34,7 @@ _HANDLED = re.compile(
     re.IGNORECASE,
 )
 _RETRYING = re.compile(r"[,.(;-] ?retrying(?: in [\d.]+ ?\w*)?\W*$", re.IGNORECASE)
+_WILL_BE_RETRIED = re.compile(r"so the task will be retried")  # Ray then quotes the error, however grave
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
 # Before a match, these make it a quotation: a command, code, advice, a setting, history, or a model's text.
 _QUOTATION = re.compile(
@@ -161,7 +162,7 @@ def _holds(mark: str | Mark, text: str, start: int) -> bool:
 def _is_mention(text: str, start: int, end: int) -> bool:
     head = text[max(0, start - _HEAD_CHARS) : start]
     denied = _SETTING.match(text, end) or _PASSED.search(text, max(end, len(text) - 30))
-    return bool(denied or _QUOTATION.search(head) or _SUPPOSITION.search(head))
+    return bool(denied) or any(words.search(head) for words in (_QUOTATION, _SUPPOSITION, _WILL_BE_RETRIED))
 
 
 def _is_quiet(text: str, start: int) -> bool:

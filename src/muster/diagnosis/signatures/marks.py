@@ -11,7 +11,7 @@ ROWS = (
         fit` stopped: `max_
         \b(job|run|script|all \w+|experiment|program)\b[^.]{0,30} (completed|finished|ended) successfully
         \b(saved|saving|wrote) (the )?final (model|checkpoint|results)|\bfinal \w+ (saved|written)
-        \ball done\b|exiting program at iteration
+        \ball done\b|exiting program at iteration|\d epochs completed in|Dataset (\S+ )?execution finished
         \b(evaluation|benchmark|inference|fine.?tuning|generation|run) (finished|completed?)\b(?! with)
         Serving Benchmark Result
         Benchmark duration \(s\)|Output token throughput \(tok/s\)
@@ -23,7 +23,7 @@ ROWS = (
         \bexit(ed with)?[ _]?(exit )?(code|status)\W{1,5}0\b(?!:[1-9])
     """),
     *rows(Mark.PROGRESS, Weight.SYMPTOM, r"""
-        loss\W{1,4}-?\d+\.\d|\bstep:\d+ - \w+/
+        loss\W{1,4}-?\d+\.\d|\bstep:\d+ - \w+/|\d[kM]?/[\d.]+[kM]? rows\b
         \b(step|iter|iteration|epoch|update)\W{1,3}\d.{0,150}(\d ?(ms|s|it/s)\b|/s\b|reward|acc|\bok\b|done)
         ^(\[rank\d+\]: ?)?(training )?step[ =:]+\d+(/\d+)?\s*$|^(epoch|iteration)[ =:]+\d+(/\d+)?\s*$
         generation throughput: (?!0\.0 )|gen throughput \(token/s\)
