@@ -34,6 +34,11 @@ _HANDLED = re.compile(
     re.IGNORECASE,
 )
 _RETRYING = re.compile(r"[,.(;-] ?retrying(?: in [\d.]+ ?\w*)?\W*$", re.IGNORECASE)
+# A sentence that quotes an exception, and then says that it does not matter.
+_REASSURED = re.compile(
+    r"\w \w+: [\w.]{0,120}(?:Error|Exception): .*\. (?:This|It) "
+    r"(?:(?:won't|will not|does not) affect|is (?:harmless|not fatal)|can (?:be|safely| )+ignored)"
+)
 _WILL_BE_RETRIED = re.compile(r"so the task will be retried")  # Ray then quotes the error, however grave
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
 # Before a match, these make it a quotation: a command, code, advice, a setting, history, or a model's text.
@@ -173,7 +178,8 @@ def _is_quiet(text: str, start: int) -> bool:
 def _is_handled(text: str, start: int, raised: re.Match[str] | None) -> bool:
     """An exception's own message may advise a retry; only what stands around it tells its fate."""
     if raised:
-        retried = _RETRYING.search(text[-_HEAD_CHARS:])
-        return bool(_is_quiet(text, raised.start(1)) or _HANDLED.search(text, 0, raised.start(1)) or retried)
+        before = _is_quiet(text, raised.start(1)) or _HANDLED.search(text, 0, raised.start(1))
+        after = _RETRYING.search(text[-_HEAD_CHARS:]) or _REASSURED.search(text, 0, 2 * _HEAD_CHARS)
+        return bool(before or after)
     near = text[max(0, start - _HEAD_CHARS) : start + _HEAD_CHARS]
     return bool(_HANDLED.search(near)) and not _GAVE_UP.search(near)
