@@ -37,9 +37,8 @@ _RETRYING = re.compile(r"[,.(;-] ?retrying(?: in [\d.]+ ?\w*)?\W*$", re.IGNORECA
 # A sentence that quotes an exception, and then says that it does not matter.
 _REASSURED = re.compile(
     r"\w \w+: [\w.]{0,120}(?:Error|Exception): .*\. (?:This|It) "
-    r"(?:(?:won't|will not|does not) affect|is (?:harmless|not fatal)|can (?:be|safely| )+ignored)"
+    r"(?:(?:won't|will not|does not) affect|is (?:harmless|not fatal)|can be (?:safely )?ignored)"
 )
-_WILL_BE_RETRIED = re.compile(r"so the task will be retried")  # Ray then quotes the error, however grave
 _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|exhausted", re.IGNORECASE)
 # Before a match, these make it a quotation: a command, code, advice, a setting, history, or a model's text.
 _QUOTATION = re.compile(
@@ -47,6 +46,7 @@ _QUOTATION = re.compile(
     r"|(?:^|[\]:] |│|  )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
     r"|(?:[Pp]otential|[Pp]ossible) (?:root )?(?:causes|reasons)|can happen (?:if|when)|^\s*(?:\(\d\)|\d\.) "
     r"|\b(?i:previous|earlier) (?:(?:job|run|attempt)\b|$)|\b[Rr]esum(?:ing|ed) (?:\w+ ){0,4}after "
+    r"|so the task will be retried"
     r"|\S {2,}# |\breward[=:] ?-?\d|::test_|frame #\d+: |KeyError: |(?:Type|Attribute|Name)Error: .*['\"]$"
     r"|\b(?:print|logger\.\w+|logging\.\w+|warnings\.warn|Namespace|\w+Args|\w+Arguments|\w+Config)\("
     r"|(?i:\b(?:tip|hint|note|faq|example|usage|commit|prompt|completion|response|question|answer|instruction"
@@ -167,7 +167,7 @@ def _holds(mark: str | Mark, text: str, start: int) -> bool:
 def _is_mention(text: str, start: int, end: int) -> bool:
     head = text[max(0, start - _HEAD_CHARS) : start]
     denied = _SETTING.match(text, end) or _PASSED.search(text, max(end, len(text) - 30))
-    return bool(denied) or any(words.search(head) for words in (_QUOTATION, _SUPPOSITION, _WILL_BE_RETRIED))
+    return bool(denied or _QUOTATION.search(head) or _SUPPOSITION.search(head))
 
 
 def _is_quiet(text: str, start: int) -> bool:
