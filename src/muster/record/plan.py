@@ -54,6 +54,7 @@ class Group:
     ports: list[str] = field(default_factory=list)  # named ports beside $MUSTER_PORT
     ready: Probe | None = None
     on_failure: str = "fail"  # fail, restart or ignore
+    secrets: list[str] | None = None  # a service's own, in place of the job's
 
 
 @dataclass
@@ -85,6 +86,7 @@ class Results:
     skip_steps: int | None = None
     profile: str | None = None
     peak_tflops: float | None = None  # of one GPU, for MFU
+    asserts: list[str] = field(default_factory=list)  # conditions on each result row
 
 
 @dataclass
@@ -94,6 +96,7 @@ class Upload:
     when: str = "always"  # or success
     exact: bool = False
     checkpoints: bool = False
+    secrets: list[str] = field(default_factory=list)  # names that only the uploader gets
 
 
 @dataclass
@@ -125,6 +128,7 @@ class Plan:
     tags: list[str] = field(default_factory=list)
     nodes: int = 1
     gpus_per_node: int | None = None
+    gpu_type: str | None = None  # as Slurm's GRES names it
     cpus_per_task: int | None = None
     mem: str | None = None  # as sbatch takes it
     time: float | None = None

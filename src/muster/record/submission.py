@@ -17,6 +17,7 @@ class Cluster:
     python: str | None = None
     lease: float = 30.0  # how long an ssh host and its conductor bear each other's silence
     signatures: list[dict[str, str]] = field(default_factory=list)  # cause, pattern and perhaps advice
+    gres: bool = True  # whether Slurm manages the GPUs
 
 
 @dataclass
