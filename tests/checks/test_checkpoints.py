@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from muster.record.plan import Checkpoints
-from muster.runtime.checkpoints import prune
+from muster.runtime.checkpoints.prune import prune
 
 WEIGHTS = b"w" * 10_000
 

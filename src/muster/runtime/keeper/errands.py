@@ -21,7 +21,7 @@ def run(order: Message, tasks: dict[int, Assignment], report: Callable[[str], No
         return _stacks(tasks)
     if order["errand"] == "gpu_name":
         return _gpu_name()
-    from muster.runtime.checkpoints import prune
+    from muster.runtime.checkpoints.prune import prune
 
     return prune(Checkpoints(**order["checkpoints"]), order["output"], order["settled"], order["since"])
 
