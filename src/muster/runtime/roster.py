@@ -74,6 +74,7 @@ class Roster:
             "master_addr": self._address[replica.nodes[0]],
             "master_port": rendezvous,
             "env": {**env, **group.env},
+            "secrets": [name.rstrip("?") for name in group.secrets or ()],
         }
 
 

@@ -159,6 +159,8 @@ class _Planner:
     def plan(self, scope: Scope) -> Plan:
         keys = given(self._constant | {name: bound.compute(scope) for name, bound in self._late.items()})
         run_size = size.size_of(scope, self._site)
+        if "gpus_per_node" in keys:
+            keys["gpus_per_node"] = keys["gpus_per_node"].number
         groups = Groups(keys, run_size, self._document, self._site, self._paths)
         plan = Plan(
             id=scope.facts["id"],
@@ -172,6 +174,7 @@ class _Planner:
             params=_params(scope),
             nodes=run_size.nodes,
             gpus_per_node=run_size.gpus_per_node,
+            gpu_type=run_size.gpu_type,
             time=keys.get("time") or None,
             slurm=self._slurm(keys),
             srun=dict(keys.get("srun", {})),

@@ -16,7 +16,6 @@ from muster.spec.kinds import Bash, Command, Data, Folder, Kind, ListOf, MapOf, 
 from muster.spec.problems import Invalid, brief
 from muster.spec.templates import OPENING, Template
 
-MAX_GPUS = 1024
 RUNTIMES = ("auto", "docker", "podman", "apptainer", "singularity", "enroot", "pyxis")
 
 
@@ -151,6 +150,10 @@ def _retry(**keys: Any) -> Retry:
     return Retry(**{"causes": list(states.INFRASTRUCTURE_CAUSES), **keys})
 
 
+def _results(**keys: Any) -> Results:
+    return Results(asserts=keys.pop("assert", []), **keys)
+
+
 def _code(**keys: str) -> dict[str, str]:
     if ("git" in keys) == ("dir" in keys) or ("ref" in keys and "git" not in keys):
         raise Invalid("expected a folder, or {git: URL, ref: REF}")
@@ -173,9 +176,15 @@ DURATION = Scalar(scalars.duration)
 PERIOD = Scalar(scalars.period)
 INNER_PATH = Scalar(scalars.inner_path)
 NODES = whole(1, hostlist.MAX_HOSTS)
-GPUS = whole(0, MAX_GPUS)
+GPUS = whole(0, scalars.MAX_GPUS)
+TYPED_GPUS = Scalar(
+    scalars.gpus,
+    {"type": "integer", "minimum": 0, "maximum": scalars.MAX_GPUS},
+    {"type": "string", "pattern": "^([^ ]+: ?)?[0-9]+$"},
+)
 PROCS = whole(1, 4096)
 ENV = MapOf(_variable, Scalar(_variable_value))
+SECRETS = ListOf(Scalar(_secret))
 
 CONTAINER = Section(
     {
@@ -215,6 +224,7 @@ SERVICE = Section(
         "on_failure": choice("value", ("fail", "restart", "ignore")),
         "container": CONTAINER,
         "env": ENV,
+        "secrets": SECRETS.described("Only this service gets these, beside the job's."),
         "setup": Bash(),
     },
     required=["run"],
@@ -241,7 +251,9 @@ JOB = Section(
         "name": LINE.described("Default: the file's name."),
         "cluster": LINE.described("As --on, which overrides it."),
         "nodes": NODES.described("How many hosts."),
-        "gpus_per_node": GPUS.described("Without it, no GPU is requested and none is hidden."),
+        "gpus_per_node": TYPED_GPUS.described(
+            "4, or h100:4. Without it, no GPU is requested and none is hidden."
+        ),
         "procs_per_node": PROCS.described("Default: gpus_per_node, else 1."),
         "cpus_per_task": whole(1, 65_536).described("A task is one copy of `run`."),
         "mem": Scalar(scalars.memory).described("For each node, such as 500G."),
@@ -263,7 +275,7 @@ JOB = Section(
         "pass_env": ListOf(
             Scalar(scalars.matching(r"[\w*?\[\]!-]+", "a variable's name, or a pattern such as NCCL_*"))
         ).described("Variables copied from the submitter, where set."),
-        "secrets": ListOf(Scalar(_secret)).described("Never written or shown. NAME? is optional."),
+        "secrets": SECRETS.described("Never written or shown. NAME? is optional."),
         "params": MapOf(param_name, Data()).described("Values for expressions."),
         "files": MapOf(scalars.inner_path, LINE, given).described("PATH IN THE OUTPUT: TEMPLATE"),
         "setup": Bash().described("Bash, in the same shell as `run`."),
@@ -297,12 +309,15 @@ JOB = Section(
             {
                 "require": ListOf(INNER_PATH).described("Each must match a non-empty file."),
                 "files": ListOf(INNER_PATH).described("A report row each; {fields} become columns."),
+                "assert": ListOf(Scalar(scalars.text)).described(
+                    "Conditions that each result row must meet."
+                ),
                 "patterns": MapOf(scalars.line, Scalar(_metric_pattern), given),
                 "skip_steps": whole(0, 1_000_000_000),
                 "profile": INNER_PATH,
                 "peak_tflops": Scalar(scalars.positive).described("Of one GPU, for MFU."),
             },
-            make=Results,
+            make=_results,
         ).described("What the run leaves. Paths are relative to the output."),
         "hooks": Section({name: Command() for name in ("on_success", "on_failure", "always")}).described(
             "Commands that run once, on the first host, after the verdict."
@@ -315,6 +330,7 @@ JOB = Section(
                     "when": choice("value", ("always", "success")),
                     "exact": FLAG.described("Leave the run's id out of the destination."),
                     "checkpoints": FLAG.described("Upload the checkpoints too."),
+                    "secrets": SECRETS.described("Only the uploader gets these."),
                 },
                 short="to",
                 required=["to"],

@@ -7,13 +7,14 @@ import posixpath
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from muster.record import hostlist
 from muster.record.errors import MusterError
 from muster.spec.problems import Invalid, unknown
 from muster.spec.values import TRUTHS, SpelledTruth, as_text, describe, number_or_text
 
+MAX_GPUS = 1024
 SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "KILL", "ABRT", "ALRM", "XCPU", "URG", "WINCH")
 
 _SIGNAL_NUMBERS = {"1": "HUP", "2": "INT", "3": "QUIT", "9": "KILL", "10": "USR1", "12": "USR2", "15": "TERM"}
@@ -28,7 +29,13 @@ _UNITS = {
 _AMOUNT = r"(\d{1,12}(?:\.\d+)?|\.\d+)"
 _SPAN = re.compile(rf"{_AMOUNT}\s*([a-z]+)\s*")
 _CLOCK = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})")
+_TYPED_GPUS = re.compile(r"(?:gpu:)?(?:(\w[\w.+-]*): ?)?([0-9]+)", re.ASCII)
 _MEMORY = re.compile(rf"{_AMOUNT}\s*(?:([kmgt])(?:i?b|i)?)?")
+
+
+class Gpus(NamedTuple):
+    number: int  # on each node
+    type: str | None = None  # as Slurm's GRES names it
 
 
 def expected(what: str, value: Any) -> Invalid:
@@ -73,6 +80,18 @@ def whole(least: int, most: int) -> Callable[[Any], int]:
         return int(found)
 
     return read
+
+
+def gpus(value: Any) -> Gpus:
+    """`4`, or `h100:4`. Slurm's own `gpu:` may stand in front."""
+    count = whole(0, MAX_GPUS)
+    if not isinstance(value, str) or _number(value) is not None:
+        return Gpus(count(value))
+    found = _TYPED_GPUS.fullmatch(value.strip())
+    if not found:
+        raise expected("a whole number, or a type and a number such as h100:4", value)
+    number = count(found[2])
+    return Gpus(number, found[1] if number else None)
 
 
 def positive(value: Any) -> float:

@@ -20,7 +20,7 @@ from muster.spec.problems import Invalid, Place, nearest
 from muster.spec.scope import Scope, Shared
 
 _FILE_NAME = "clusters.yaml"
-_CLUSTER_FIELDS = ("backend", "login", "hosts", "gpus_per_node", "root", "python", "lease")
+_CLUSTER_FIELDS = ("backend", "login", "hosts", "gpus_per_node", "gres", "root", "python", "lease")
 _FORMS = "local, slurm, slurm:LOGIN_HOST, ssh:HOSTLIST"
 
 
@@ -64,6 +64,7 @@ _CLUSTER = Section(
         "login": keys.WORD,
         "hosts": Scalar(scalars.hosts),
         "gpus_per_node": keys.GPUS,
+        "gres": keys.FLAG,
         "root": keys.FOLDER,
         "python": keys.LINE,
         "lease": keys.PERIOD,
@@ -134,7 +135,7 @@ class _ClusterFile:
                 raise place.error("expected a mapping of job keys, other than `cluster`")
             keys.JOB.bind(defaults, place.key)
         if isinstance(backend := entry.get("backend"), str):
-            for key, owner in (("login", "slurm"), ("hosts", "ssh")):
+            for key, owner in (("login", "slurm"), ("gres", "slurm"), ("hosts", "ssh")):
                 if key in entry and backend != owner:
                     raise self._place(name, key).error(f"only a cluster with `backend: {owner}` has `{key}`")
             if backend == "ssh" and "hosts" not in entry:

@@ -17,15 +17,16 @@ class Size(NamedTuple):
     nodes: int
     gpus_per_node: int | None
     replicas: dict[str, list[Replica]]  # of each service
+    gpu_type: str | None = None
 
 
 def nodes_of(scope: Scope, site: Site) -> int:
     """For expressions. Unlike `size_of` it refuses nothing, so that `where` can remove what is too large."""
-    return scope.key("nodes") or _layout(scope, site, _demands(scope), None, scope.key("gpus_per_node")).nodes
+    return scope.key("nodes") or _layout(scope, site, _demands(scope), None, _gpu_count(scope)).nodes
 
 
 def gpus_of(scope: Scope, site: Site) -> int:
-    gpus: int | None = scope.key("gpus_per_node")
+    gpus = _gpu_count(scope)
     if gpus is None and (demands := _demands(scope)):
         gpus = _layout(scope, site, demands, scope.key("nodes"), None).gpus_per_node
     if gpus is None:
@@ -35,7 +36,7 @@ def gpus_of(scope: Scope, site: Site) -> int:
 
 def size_of(scope: Scope, site: Site) -> Size:
     document, cluster = scope.shared.document, site.cluster
-    nodes, gpus, demands = scope.key("nodes"), scope.key("gpus_per_node"), _demands(scope)
+    nodes, gpus, demands = scope.key("nodes"), _gpu_count(scope), _demands(scope)
     if gpus and cluster.gpus_per_node is not None and gpus > cluster.gpus_per_node:
         raise document.place_of("gpus_per_node").error(
             f"the job needs {gpus} GPUs on a node, and {cluster.name} has {cluster.gpus_per_node}"
@@ -46,7 +47,12 @@ def size_of(scope: Scope, site: Site) -> Size:
         raise document.place_of("nodes" if nodes else "services").error(
             f"the job needs {size.nodes} nodes{why}, and {cluster.name} has {len(cluster.hosts)}"
         )
-    return size
+    return size._replace(gpu_type=scope.key("gpus_per_node").type) if gpus else size
+
+
+def _gpu_count(scope: Scope) -> int | None:
+    gpus = scope.key("gpus_per_node")
+    return None if gpus is None else gpus.number
 
 
 def _layout(
