@@ -16,6 +16,7 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _OPPOSITES = {"requeue": "no-requeue", "no-requeue": "requeue"}
+_CUMULATIVE = ("mail-type", "container-mounts", "container-env")
 
 # The variables by which sbatch's caller overrides a directive, where they are not SBATCH_<OPTION>.
 _VARIABLES = {
@@ -39,7 +40,7 @@ Directives = dict[str, Directive]  # by long option
 
 
 def parse(text: str, source: str) -> Directives:
-    """The options in force. As with sbatch, a later one replaces an earlier one."""
+    """The options in force. As with sbatch, a later one replaces an earlier one, unless they add up."""
     lines, words = [], []
     for line, rest in _header(text):
         for word in _words(rest, f"{source}:{line}"):
@@ -59,7 +60,10 @@ def parse(text: str, source: str) -> Directives:
     directives: Directives = {}
     for option in options:
         directives.pop(_OPPOSITES.get(option.name, ""), None)
-        directives[option.name] = Directive(option.value, lines[option.position])
+        value = option.value
+        if option.name in _CUMULATIVE and option.name in directives:
+            value = _added(str(directives[option.name].value), str(value))
+        directives[option.name] = Directive(value, lines[option.position])
     return directives
 
 
@@ -82,6 +86,11 @@ def header_length(text: str) -> int:
 
 def is_directive(line: str) -> bool:
     return bool(_MARKER.match(line))
+
+
+def _added(*lists: str) -> str:
+    """In one list of mail types NONE cancels the rest, but as an option of its own it only adds nothing."""
+    return ",".join(items for items in lists if "NONE" not in items.upper().split(",")) or "NONE"
 
 
 def _header(text: str) -> Iterator[tuple[int, str]]:

@@ -9,6 +9,8 @@ from muster.record.errors import MusterError
 from muster.spec.sbatch.directives import Directives
 
 MAX_ARRAY_TASKS = 100_000
+GPU_REQUESTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+_GPU_GRES = re.compile(r"(gres[:/])?gpu(:|$)")
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def tasks_per_node(directives: Directives) -> int | None:
 
 def gpus_per_node(directives: Directives) -> int | None:
     for resource in text_of(directives, "gres").split(","):
-        if re.match(r"(gres[:/])?gpu(:|$)", resource):
+        if _GPU_GRES.match(resource):
             return _gpu_count(resource) or 1
     if per_node := _gpu_count(text_of(directives, "gpus-per-node")):
         return per_node
@@ -86,6 +88,10 @@ def gpus_per_node(directives: Directives) -> int | None:
         return per_task * tasks
     total, hosts = _gpu_count(text_of(directives, "gpus")), nodes(directives)
     return total // hosts if total and hosts and total % hosts == 0 else None
+
+
+def other_gres(directives: Directives) -> str:
+    return ",".join(item for item in text_of(directives, "gres").split(",") if not _GPU_GRES.match(item))
 
 
 def _gpu_count(request: str) -> int | None:

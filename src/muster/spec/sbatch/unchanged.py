@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from muster.record.plan import LAUNCH_VARIABLES, MAIN, Group, Plan, Replica, Retry, Script
+from muster.spec import shell
 from muster.spec.document import Node, from_python
 from muster.spec.problems import Place
 from muster.spec.sbatch import directives as sbatch
 from muster.spec.sbatch import resources
-from muster.spec.sbatch.directives import Directives
-from muster.spec.sbatch.resources import text_of
+from muster.spec.sbatch.directives import Directive, Directives
+from muster.spec.sbatch.resources import GPU_REQUESTS, text_of
 from muster.spec.slurm_options import OWNED_BY_SBATCH
+from muster.spec.values import TRUTHS, as_text
 
 _SHELL_SHEBANG = re.compile(r"#! *\S*/(env +(-S +)?)?(ba|da|k|z|t?c)?sh\b")
 _AS_KEYS = {
@@ -29,10 +31,10 @@ _AS_KEYS = {
 _BY_THE_WRAPPER = ("output", "error", "input", "open-mode", "array", "export")
 _FOR_SBATCH_ITSELF = ("wait", "parsable", "quiet", "verbose")
 _REFUSED = ("wrap", "test-only", "help", "usage", "version")
-_GPU_REQUESTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
-_OF_JOB_FILES = ("run", "setup", "per", "procs_per_node", "srun", "container", "services", "preflight")
+_OF_TASKS = ("run", "setup", "per", "procs_per_node", "srun", "container", "services", "preflight")
 _MAX_REQUEUES = 100
 _INDEX = "task"  # the param that holds an array's index
+_NEEDS_TEXT = "with `sbatch: true`, `run` is the text of a script"
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,17 @@ class ScriptJob:
     document: Node  # what flags and a cluster's defaults are laid over and under
     directives: Directives
     script: Script
+    in_job_file: bool = False  # the script is a job file's `run`
 
     def check(self, document: Node) -> None:
-        """Refuse the keys, from --set or a flag, that only a job file can honour."""
-        for key in _OF_JOB_FILES:
-            if node := document.get(key):
-                raise node.place(key).error(
-                    "an sbatch script runs unchanged; `muster import` makes a job file that takes this key"
-                )
+        """Refuse the keys that are about tasks which Muster starts: a script starts its own."""
+        for key in _OF_TASKS:
+            node = document.get(key)
+            if not node or (self.in_job_file and (key == "run" or (key, node.value) == ("per", "job"))):
+                continue
+            if self.in_job_file:
+                raise node.place(key).error("with `sbatch: true`, `run` starts its own tasks; leave this out")
+            raise node.place(key).error("an sbatch script runs unchanged; only a job file takes this key")
         grid = document.get("sweep", "grid", _INDEX)
         sweep = document.get("sweep")
         if "array" in self.directives and sweep and grid:
@@ -61,6 +66,12 @@ class ScriptJob:
         plan.run = Group(MAIN, ["script"], [Replica([0])], "job", env=env, builtin=True)
         plan.preflight = False  # a cluster's default; Muster has no keeper on a script's other hosts
         plan.script = dataclasses.replace(self.script, args=list(arguments))
+        if self.in_job_file:
+            if not isinstance(keys.get("run"), shell.Script):
+                raise self.document.place().error(_NEEDS_TEXT)
+            plan.script.text = keys["run"].text  # with its expressions filled in
+        elif "name" not in keys:  # sbatch names a job after its file, extension and all
+            plan.slurm.setdefault("job-name", self.script.name)
         if "array" in self.directives:
             plan.array_index = int(plan.params[_INDEX])
 
@@ -75,7 +86,15 @@ class ScriptJob:
             options.setdefault("nodes", False)  # Slurm works it out from the tasks
         plan.slurm = options | plan.slurm
         if keys.get("gpus_per_node") != resources.gpus_per_node(self.directives):
-            plan.slurm = {name: value for name, value in plan.slurm.items() if name not in _GPU_REQUESTS}
+            self._withdraw_gpus(plan.slurm)
+
+    def _withdraw_gpus(self, options: dict[str, str | bool]) -> None:
+        """`gpus_per_node` replaces the GPUs that the directives ask for, but no other resource."""
+        for name in GPU_REQUESTS:
+            if name in self.directives and options.get(name) == self.directives[name].value:
+                del options[name]
+                if name == "gres" and (others := resources.other_gres(self.directives)):
+                    options[name] = others
 
 
 def assign_wrappers(plans: Sequence[Plan], folder: str) -> None:
@@ -94,7 +113,46 @@ def is_script(text: str) -> bool:
 
 
 def job_data(path: str, text: str, environ: Mapping[str, str]) -> ScriptJob:
-    directives = sbatch.under_environment(sbatch.parse(text, path), environ)
+    return _script_job(path, text, sbatch.parse(text, path), environ, os.getcwd())
+
+
+def asks_for_script(document: Node) -> bool:
+    flag = document.get("sbatch")
+    return (
+        flag is not None
+        and isinstance(flag.value, str | bool)
+        and TRUTHS.get(as_text(flag.value).lower(), False)
+    )
+
+
+def job_file_data(document: Node, folder: str, environ: Mapping[str, str]) -> ScriptJob:
+    """The script that a job file with `sbatch: true` has as its `run`."""
+    run = document.get("run")
+    if not run or not isinstance(run.value, str):
+        raise document.place_of("run").error(_NEEDS_TEXT)
+    directives = sbatch.parse("\n" * (run.line or 0) + run.value, run.source)  # with the file's line numbers
+    for name, directive in directives.items():
+        if "${{" in str(directive.value):
+            raise Place(run.source, directive.line).error(
+                f"--{name} cannot hold an expression; use a job key"
+            )
+    if "array" not in directives and (indices := _indices(document)):
+        directives["array"] = Directive(indices, run.line or 0)
+    job = _script_job(run.source, run.value, directives, environ, folder)
+    return dataclasses.replace(job, script=dataclasses.replace(job.script, name="run"), in_job_file=True)
+
+
+def _indices(document: Node) -> str | None:
+    """A sweep of `task` over whole numbers is the script's array."""
+    grid = document.get("sweep", "grid", _INDEX)
+    items = [str(item.value) for item in grid.value] if grid and isinstance(grid.value, list) else []
+    return ",".join(items) if all(item.isdigit() for item in items) else None
+
+
+def _script_job(
+    path: str, text: str, written: Directives, environ: Mapping[str, str], submit_folder: str
+) -> ScriptJob:
+    directives = sbatch.under_environment(written, environ)
 
     def place(name: str) -> Place:
         line = directives[name].line if name in directives else None
@@ -116,7 +174,7 @@ def job_data(path: str, text: str, environ: Mapping[str, str]) -> ScriptJob:
     keys = {key: node(directives[name].value, name) for name, key in _AS_KEYS.items() if name in directives}
     keys["nodes"] = node(resources.nodes(directives), "nodes")
     # None stands in the way of a cluster's default that would contradict a directive.
-    if any(name in directives for name in _GPU_REQUESTS):
+    if any(name in directives for name in GPU_REQUESTS):
         keys["gpus_per_node"] = node(resources.gpus_per_node(directives), "gres")
     if "mem-per-cpu" in directives or "mem-per-gpu" in directives:
         keys.setdefault("mem", node(None, "mem"))
@@ -129,7 +187,7 @@ def job_data(path: str, text: str, environ: Mapping[str, str]) -> ScriptJob:
     names = [item.partition("=")[0] for item in exports]
     inherits_all = not names or "ALL" in map(str.upper, names)
 
-    variables = {"SLURM_SUBMIT_DIR": os.getcwd()}
+    variables = {"SLURM_SUBMIT_DIR": submit_folder}
     if "SLURM_JOB_ID" not in environ and "RANK" not in environ:  # else they are some other job's
         variables |= {name: environ[name] for name in LAUNCH_VARIABLES if name in environ}
     if "array" in directives:
