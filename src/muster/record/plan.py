@@ -54,7 +54,7 @@ class Group:
     ports: list[str] = field(default_factory=list)  # named ports beside $MUSTER_PORT
     ready: Probe | None = None
     on_failure: str = "fail"  # fail, restart or ignore
-    secrets: list[str] | None = None  # a service's own, in place of the job's
+    secrets: list[str] | None = None  # a service's own, beside the job's
 
 
 @dataclass

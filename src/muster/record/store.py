@@ -30,8 +30,8 @@ def load(kind: type[T], path: str) -> T | None:
         return None
 
 
-def save(record: Any, path: str, *, exclusive: bool = False) -> bool:
-    return files.write_json(path, codec.encode(record), exclusive=exclusive)
+def save(record: Any, path: str, *, exclusive: bool = False, mode: int = files.FILE_MODE) -> bool:
+    return files.write_json(path, codec.encode(record), exclusive=exclusive, mode=mode)
 
 
 def plans_text(plans: Iterable[Plan]) -> bytes:
@@ -57,7 +57,7 @@ class Store:
         for line in plans.splitlines(keepends=True):
             offsets.append(f"{position:{_OFFSET_WIDTH - 1}}\n")
             position += len(line)
-        files.write_bytes(store.folder.plans, plans)
+        files.write_bytes(store.folder.plans, plans, mode=files.PRIVATE_MODE)
         if submission.sweep:
             files.write_bytes(store.folder.plan_offsets, "".join(offsets).encode())
         save(submission, store.folder.record)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from muster.record import codec, files
+from muster.record import codec, files, secrets
 from muster.record.layout import AttemptFolder
 from muster.record.outcome import TaskEnd
 from muster.record.plan import Plan
@@ -70,6 +70,7 @@ class Crew:
         self.expected = sum(slots * (len(venue.hosts) if link.node is None else 1) for link in self.links)
         beat = min(2.0, (plan.hang_timeout or 8) / 4, (venue.lease or 8) / 4)
         self.beat = max(beat, self.expected / _BEATS_PER_SECOND)
+        carried = environment.carried([plan], os.environ)
         self.order(
             "hello",
             token=self.token,
@@ -84,8 +85,10 @@ class Crew:
             workdir=plan.workdir,
             output=plan.output,
             files=plan.files if only_node is None else {},
-            carried=environment.carried([plan], os.environ),
-            secrets=list(environment.secrets(plan, os.environ)),
+            carried=carried,
+            secrets=secrets.names(plan.secrets),
+            private=secrets.names(secrets.declared(plan)),
+            masked=list(secrets.masked(plan, carried)),
             variables={
                 "MUSTER_RUN": plan.id,
                 "MUSTER_ATTEMPT": str(self.attempt),

@@ -13,6 +13,8 @@ from muster.runtime.keeper.masking import mask
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from muster.runtime.containers import Request
     from muster.runtime.keeper.tasks import Task
     from muster.runtime.wire import Message
@@ -35,17 +37,23 @@ class Assignment:
         )
         self.container: Message | None = start["container"]
         self.token = f"{hello['token']}-{self.name}"
-        self.secret_names: list[str] = hello["secrets"]
+        withheld = set(hello["private"]).difference(hello["secrets"], start["secrets"])
+        self.secret_names: list[str] = hello["masked"]
         self.secret_values: list[str] = [hello["carried"][name] for name in self.secret_names]
         self.inherited = [int(os.environ["PMI_FD"])] if _is_open(os.environ.get("PMI_FD", "")) else []
         self.gpus = gpus if gpus is None or start["gpus"] is None else [gpus[at] for at in start["gpus"]]
 
-        self.own = {**hello["carried"], **hello["variables"], **task.variables(), **start["env"]}
+        self.own = {
+            **_without(hello["carried"], withheld),
+            **hello["variables"],
+            **task.variables(),
+            **start["env"],
+        }
         self.own["MUSTER_TASK"] = self.token
         self.environ = {
             "PYTHONUNBUFFERED": "1",  # a buffered line is lost with its process, and looks like a hang
             "TORCHELASTIC_ERROR_FILE": self.folder.errors(self.name),
-            **os.environ,
+            **_without(os.environ, withheld),
             **({} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}),
             **self.own,
         }
@@ -106,6 +114,10 @@ def signal_number(name: str) -> int:
     import signal
 
     return int(signal.Signals[f"SIG{name}"])
+
+
+def _without(environ: Mapping[str, str], names: set[str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if name not in names}
 
 
 def _is_open(descriptor: str) -> bool:

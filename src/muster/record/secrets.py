@@ -1,0 +1,50 @@
+"""Which variables hold secrets. Only their names are ever stored."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+
+from muster.record.plan import Plan
+
+_NAME = re.compile(
+    r"(?:^|_)(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(?:API|ACCESS|SECRET|PRIVATE|AUTH)_?KEY)$"
+)
+_VALUE = re.compile(
+    r"""\b(?: hf_[A-Za-z0-9]{20,} | (?:gh[pousr]|github_pat)_\w{20,} | (?:glpat|sk|nvapi|xox[abps])-[\w-]{20,}
+            | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{35} | eyJ[\w-]{10,}\.eyJ )
+        | -----BEGIN[ A-Z]*PRIVATE\ KEY | ://[^/\s:@]+:[^/\s@]+@""",
+    re.VERBOSE,
+)
+_SHORTEST = 6
+
+
+def looks_like_credential(name: str, value: str) -> bool:
+    if _VALUE.search(value):
+        return True
+    setting = value.startswith(("/", "./", "~", "$", "<")) or value.isdigit() or len(value) < _SHORTEST
+    return not setting and _NAME.search(name.upper()) is not None
+
+
+def declared(plan: Plan) -> list[str]:
+    """The job's, its services' and its uploads', as written: a trailing ? marks an optional one."""
+    owners = [plan.secrets, *(group.secrets for group in plan.services), *(u.secrets for u in plan.uploads)]
+    return list(dict.fromkeys(secret for secrets in owners for secret in secrets or ()))
+
+
+def names(secrets: Iterable[str]) -> list[str]:
+    return [secret.rstrip("?") for secret in secrets]
+
+
+def passed(plan: Plan, environ: Mapping[str, str]) -> dict[str, str]:
+    """What `pass_env` matches."""
+    return {name: environ[name] for pattern in plan.pass_env for name in fnmatch.filter(environ, pattern)}
+
+
+def masked(plan: Plan, environ: Mapping[str, str]) -> dict[str, str]:
+    """The values to keep out of logs and copies: secrets, and passed variables that look like them."""
+    values = {
+        name: value for name, value in passed(plan, environ).items() if looks_like_credential(name, value)
+    }
+    return {**values, **{name: environ[name] for name in names(declared(plan)) if environ.get(name)}}
