@@ -16,7 +16,7 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _OPPOSITES = {"requeue": "no-requeue", "no-requeue": "requeue"}
-_CUMULATIVE = ("mail-type", "container-mounts", "container-env")
+_CUMULATIVE = ("mail-type", "gres-flags", "container-mounts", "container-env")
 
 # The variables by which sbatch's caller overrides a directive, where they are not SBATCH_<OPTION>.
 _VARIABLES = {

@@ -18,7 +18,7 @@ from muster.spec.sbatch import resources
 from muster.spec.sbatch.directives import Directive, Directives
 from muster.spec.sbatch.resources import GPU_REQUESTS, text_of
 from muster.spec.slurm_options import OWNED_BY_SBATCH
-from muster.spec.values import TRUTHS, as_text
+from muster.spec.values import TRUTHS
 
 _SHELL_SHEBANG = re.compile(r"#! *\S*/(env +(-S +)?)?(ba|da|k|z|t?c)?sh\b")
 _AS_KEYS = {
@@ -118,11 +118,7 @@ def job_data(path: str, text: str, environ: Mapping[str, str]) -> ScriptJob:
 
 def asks_for_script(document: Node) -> bool:
     flag = document.get("sbatch")
-    return (
-        flag is not None
-        and isinstance(flag.value, str | bool)
-        and TRUTHS.get(as_text(flag.value).lower(), False)
-    )
+    return flag is not None and TRUTHS.get(str(flag.value).lower(), False)
 
 
 def job_file_data(document: Node, folder: str, environ: Mapping[str, str]) -> ScriptJob:
@@ -182,8 +178,7 @@ def _script_job(
     keys["slurm"] = Node({n: node(d.value, n) for n, d in directives.items() if n not in handled}, path)
 
     exports = re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", text_of(directives, "export"))
-    pairs = (item.split("=", 1) for item in exports if "=" in item)
-    keys["env"] = node({name: value.strip("'\"") for name, value in pairs}, "export")
+    keys["env"] = node(_exported_values(exports, environ), "export")
     names = [item.partition("=")[0] for item in exports]
     inherits_all = not names or "ALL" in map(str.upper, names)
 
@@ -206,6 +201,18 @@ def _script_job(
         variables=variables,
     )
     return ScriptJob(Node(keys, path), directives, script)
+
+
+def _exported_values(items: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """sbatch reads --export from left to right, so an ALL overwrites the values before it."""
+    values: dict[str, str] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if equals:
+            values[name] = value.strip("'\"")
+        elif name.upper() == "ALL":
+            values = {name: value for name, value in values.items() if name not in environ}
+    return values
 
 
 def _is_owned(name: str) -> bool:
