@@ -7,7 +7,6 @@ import io
 import os
 import stat
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,18 +14,19 @@ from pathlib import Path
 from muster.backends import git
 from muster.backends.git import provenance
 from muster.record.errors import MusterError
+from muster.runtime.transfer import permissions
 
 __all__ = ["SIZE_LIMIT", "Snapshot", "freeze", "freeze_git", "provenance"]
 
 MIB = 1024**2
 SIZE_LIMIT = 256 * MIB
-PLAIN, EXECUTABLE, LINK = 0o644, 0o755, 0o777
+LINK = 0o777  # as a mode; no file's lets others write
 
 
 @dataclass(frozen=True)
 class Entry:
     path: str
-    mode: int  # PLAIN, EXECUTABLE or LINK: all that git keeps, so the umask does not change a digest
+    mode: int
     content: bytes = field(repr=False)  # of a link, its target
 
 
@@ -40,11 +40,11 @@ class Snapshot:
         """A tar.gz of files and symbolic links. No member lies under a link; a link may be absolute."""
         import tarfile
 
-        packed, now = io.BytesIO(), int(time.time())
+        packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as tar:
             for entry in self.entries:
                 member = tarfile.TarInfo(entry.path)
-                member.mode, member.mtime = entry.mode, now  # scratch file systems purge old files
+                member.mode = entry.mode
                 if entry.mode == LINK:
                     member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(entry.content)
                 else:
@@ -131,7 +131,7 @@ def _read(path: Path, mode: int, folder: Path) -> Entry | None:
     try:
         if stat.S_ISLNK(mode):
             return Entry(name, LINK, os.fsencode(_portable_target(path, folder)))
-        return Entry(name, EXECUTABLE if mode & stat.S_IXUSR else PLAIN, path.read_bytes())
+        return Entry(name, permissions(str(folder), name), path.read_bytes())
     except FileNotFoundError:  # an editor's swap file, gone since it was listed
         return None
 

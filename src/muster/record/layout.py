@@ -27,6 +27,10 @@ class Root:
     def code(self, digest: str) -> str:
         return f"{self.path}/code/{digest}"
 
+    def archive(self, digest: str) -> str:
+        """A snapshot as it was submitted, which no run can change."""
+        return f"{self.code(digest)}.tar.gz"
+
 
 class SubmissionFolder:
     def __init__(self, path: str) -> None:
@@ -58,6 +62,23 @@ class RunFolder:
         self.output = f"{path}/output"
         self.uploads = f"{path}/uploads.json"
 
+    @property
+    def pruned(self) -> str:
+        return f"{self.path}/pruned.jsonl"
+
+    @property
+    def work(self) -> str:
+        """The owner's alone. It holds the working copy, and the record of how much of that is there."""
+        return f"{self.path}/work"
+
+    @property
+    def working_copy(self) -> str:
+        return f"{self.work}/code"
+
+    @property
+    def working_copy_state(self) -> str:
+        return f"{self.work}/state.json"
+
     def claim(self, launch: int, turn: int) -> str:
         return f"{self.path}/claim-{launch}.{turn}.json"
 
@@ -83,6 +104,9 @@ class AttemptFolder:
         self.verdict = f"{path}/verdict.json"
         self.launcher_log = f"{path}/launcher.log"
         self.preflight = f"{path}/preflight.json"
+        self.ledger = f"{path}/results.json"
+        self.kept = f"{path}/results"
+        self.secret_places = f"{path}/masks.json"
 
     def log(self, task: str) -> str:
         return f"{self.logs}/{task}.log"

@@ -37,7 +37,10 @@ class Agent:
         return {"root": os.path.abspath(os.path.expanduser(root)), "home": os.path.expanduser("~")}
 
     def has_code(self, root: str, digest: str) -> bool:
-        return os.path.isdir(Root(root).code(digest)) and os.path.isfile(f"{Root(root).code(digest)}.tar.gz")
+        from muster.runtime.transfer import protect_code
+
+        protect_code(Root(root), digest)
+        return os.path.isdir(Root(root).code(digest)) and os.path.isfile(Root(root).archive(digest))
 
     def put_code(self, root: str, digest: str, payload: bytes) -> None:
         from muster.runtime.transfer import install_code

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
+import stat
 import sys
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -13,29 +15,83 @@ from muster.record import files
 from muster.record.layout import Root
 from muster.record.plan import Plan
 
+OWN_PREFIX = ".muster-"  # of what Muster keeps among a job's files
 
-def without_checkpoints(plan: Plan) -> list[str]:
-    """Patterns for `pack`. Checkpoints stay where they were written."""
+
+def without_checkpoints(plan: Plan, output: str | None = None) -> list[str]:
+    """Patterns for `walk` that match the checkpoints now in the output, and nothing else."""
     if not plan.checkpoints:
         return []
-    folder = os.path.normpath(plan.checkpoints.dir)
-    return [plan.checkpoints.pattern if folder == "." else folder]
+    import glob
+
+    from muster.runtime import checkpoints
+
+    return list(map(glob.escape, checkpoints.paths(plan.checkpoints, output or plan.output)))
+
+
+def entries(folder: str, leave_out: Iterable[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
+    """The files and links below it, by relative path. No link is followed."""
+    import fnmatch
+    import re
+
+    unwanted = re.compile("|".join(map(fnmatch.translate, leave_out)) or "$")
+
+    def below(prefix: str) -> Iterator[tuple[str, os.stat_result]]:
+        # A job may be at work here, so anything may vanish.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            for name in sorted(os.listdir(f"{folder}/{prefix}")):
+                if name.startswith(OWN_PREFIX) or unwanted.match(path := prefix + name):
+                    continue
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    info = os.lstat(f"{folder}/{path}")
+                    if stat.S_ISDIR(info.st_mode):
+                        yield from below(f"{path}/")
+                    elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
+                        yield path, info
+
+    return below("")
 
 
 def walk(folder: str, leave_out: Iterable[str] = ()) -> Iterator[str]:
-    """The relative paths of the files below it. Links to folders are not followed."""
-    import fnmatch
+    """The relative paths of the files below it, and of the links that lead to files."""
+    return (name for name, _ in entries(folder, leave_out) if os.path.isfile(f"{folder}/{name}"))
 
-    patterns = [*leave_out, ".muster-*"]
-    for parent, folders, names in os.walk(folder):
-        relative = {name: os.path.relpath(f"{parent}/{name}", folder) for name in [*folders, *names]}
-        kept = {
-            name for name, path in relative.items() if not any(fnmatch.fnmatchcase(path, p) for p in patterns)
-        }
-        folders[:] = sorted(kept.intersection(folders))
-        yield from (
-            relative[name] for name in sorted(names) if name in kept and os.path.isfile(f"{parent}/{name}")
-        )
+
+def permissions(folder: str, name: str) -> int:
+    """The mode for a copy of a file: its own, less the rights of those whom a subfolder keeps out."""
+    mode = os.stat(f"{folder}/{name}").st_mode & 0o755 | 0o600
+    while name := os.path.dirname(name):
+        passable = os.stat(f"{folder}/{name}").st_mode
+        mode &= 0o700 | (0o070 if passable & stat.S_IXGRP else 0) | (0o007 if passable & stat.S_IXOTH else 0)
+    return mode
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """A name at which to make a file or a link, which then takes the place of `path`."""
+    files.make_folder(os.path.dirname(path))
+    draft = f"{os.path.dirname(path)}/{OWN_PREFIX}{os.urandom(8).hex()}"
+    try:
+        yield draft
+        os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def create(path: str, mode: int) -> IO[bytes]:
+    """Open a new file that has its mode from the start."""
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def remove(folder: str, name: str) -> None:
+    """Remove a file, and the subfolders that held nothing else."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(f"{folder}/{name}")
+    with contextlib.suppress(OSError):
+        while name := os.path.dirname(name):
+            os.rmdir(f"{folder}/{name}")
 
 
 def pack(folder: str, stream: IO[bytes], leave_out: Iterable[str] = ()) -> None:
@@ -66,26 +122,44 @@ def is_inside(name: str) -> bool:
     return not name.startswith("/") and ".." not in name.split("/")
 
 
+def protect_code(root: Root, digest: str) -> None:
+    """Snapshots are the owner's alone, also those that are there already."""
+    folder = os.path.dirname(root.code(digest))
+    files.make_folder(root.path)
+    os.makedirs(folder, 0o700, exist_ok=True)
+    if os.stat(folder).st_mode & 0o077:
+        os.chmod(folder, 0o700)
+
+
 def install_code(root: Root, digest: str, archive: bytes) -> None:
-    """The archive is kept too, for hosts that share no file system with this one."""
+    """Working copies are made from the archive. The unpacked one serves the checks before a run starts."""
     import io
 
+    protect_code(root, digest)
     target = root.code(digest)
     draft = f"{target}.{os.urandom(4).hex()}"
-    files.make_folder(draft)
+    os.mkdir(draft, 0o700)
     try:
         with tarfile.open(fileobj=io.BytesIO(archive)) as members:
-            # The user's own snapshot, whose links may lead anywhere.
-            members.extraction_filter = lambda member, _: member
-            for folder in {os.path.dirname(name) for name in members.getnames()}:
-                files.make_folder(f"{draft}/{folder}")
-            members.extractall(draft)
-        files.write_bytes(f"{target}.tar.gz", archive)
+            for member in members:
+                extract(members, member, f"{draft}/{member.name}")
+        with replacing(root.archive(digest)) as new, create(new, 0o600) as file:
+            file.write(archive)
         os.rename(draft, target)
     except OSError:
         shutil.rmtree(draft, ignore_errors=True)
-        if not os.path.isdir(target):
+        if not (os.path.isdir(target) and os.path.isfile(root.archive(digest))):
             raise
+
+
+def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
+    """One member of a snapshot, whole or not at all. It is the user's own, so a link may lead anywhere."""
+    with replacing(path) as draft:
+        if member.issym():
+            os.symlink(member.linkname, draft)
+        elif content := archive.extractfile(member):
+            with create(draft, member.mode) as file:
+                shutil.copyfileobj(content, file)
 
 
 def main(args: list[str]) -> int:
