@@ -33,8 +33,8 @@ def slurm_with():
     """`slurm_with("MaxArraySize=4")` is like `slurm`, on a second lab with those lines in slurm.conf."""
     with contextlib.ExitStack() as stack:
 
-        def start(*lines, nodes=2):
-            lab = stack.enter_context(Lab(nodes, "\n".join(lines)))
+        def start(*lines, nodes=2, **settings):
+            lab = stack.enter_context(Lab(nodes, "\n".join(lines), **settings))
             return stack.enter_context(Cluster.slurm(lab))
 
         yield start

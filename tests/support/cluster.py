@@ -51,12 +51,12 @@ class Cluster:
         return cls("local", "local", [socket.gethostname()], folder)
 
     @classmethod
-    def slurm(cls, lab):
-        return cls("slurm", "slurm", lab.nodes, lab.home, lab, "login")
+    def slurm(cls, lab, parent=None):
+        return cls("slurm", "slurm", lab.nodes, parent or lab.home, lab, "login")
 
     @classmethod
-    def ssh(cls, lab):
-        return cls("ssh", "ssh:" + ",".join(lab.nodes), lab.nodes, lab.home, lab, "login")
+    def ssh(cls, lab, parent=None):
+        return cls("ssh", "ssh:" + ",".join(lab.nodes), lab.nodes, parent or lab.home, lab, "login")
 
     @classmethod
     def laptop(cls, lab):
@@ -93,22 +93,22 @@ class Cluster:
         """Where the test finds a host's path, which may be in its home or its private /scratch."""
         return self.lab.path(path, host or self.client) if self.lab else Path(path)
 
-    def start(self, *command, env=None, input=None):
+    def start(self, *command, env=None, input=None, host=None):
         """Start any program as the user, in the working folder. None in `env` unsets a variable."""
         command = list(map(str, command))
         env = {name: str(value) for name, value in {**self.env, **(env or {})}.items() if value is not None}
         if self.lab:
             settings = [f"{name}={value}" for name, value in env.items()]
-            command = self.lab.command(self.client, "env", "-C", self.path, *settings, *command)
+            command = self.lab.command(host or self.client, "env", "-C", self.path, *settings, *command)
             env = self.lab.environ
         else:
             env = {"PATH": tools.PATH, "HOME": str(self.base), "LANG": "C.UTF-8", **env}
         self._started.append(Background(command, env=env, cwd=self.path, input=input, in_lab=bool(self.lab)))
         return self._started[-1]
 
-    def run(self, *command, env=None, check=True, input=None, timeout=120):
+    def run(self, *command, env=None, check=True, input=None, timeout=120, host=None):
         """Run any program to its end. With `check`, it must exit 0."""
-        result = self.start(*command, env=env, input=input).wait(timeout)
+        result = self.start(*command, env=env, input=input, host=host).wait(timeout)
         assert not check or result.returncode == 0, (
             f"{command} exited {result.returncode}:\n{result.stdout[-5000:]}{result.stderr[-5000:]}"
         )

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.tools import CHECKOUT, VENV_BIN, unavailable
 from support.waiting import wait_until
 
@@ -15,11 +17,13 @@ SCRIPT = str(CHECKOUT / "lab/lab")
 class Lab:
     """Real Slurm and sshd on `login` and the `nodes`. Use it as a context manager."""
 
-    def __init__(self, nodes=4, slurm_conf="", sshd_conf=""):
+    def __init__(self, nodes=4, slurm_conf="", sshd_conf="", **settings):
+        """`settings` are more of the lab's variables, such as LAB_GRES."""
         self.name = f"test-{secrets.token_hex(3)}"
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         self.dir = Path("/var/tmp/muster-lab", self.name)
         self.home = self.dir / "home/lab"  # the hosts see it here too, as well as at /home/lab
+        self.cached = self.dir / "cached"  # shared too, behind each host's caches once `cache` has been called
         self.laptop_home = self.dir / "private/laptop/home/lab"
         self.environ = {
             **os.environ,
@@ -28,9 +32,12 @@ class Lab:
             "LAB_PATH": str(VENV_BIN),
             "LAB_SLURM_CONF": slurm_conf,
             "LAB_SSHD_CONF": sshd_conf,
+            **settings,
         }
         self._off = set()
         self._cut = set()
+        self._limits = set()
+        self._frozen = False
 
     def __enter__(self):
         if os.geteuid() != 0 or not os.path.exists("/etc/debian_version"):
@@ -73,8 +80,39 @@ class Lab:
     def join(self, host):
         self._control("join", host)
 
+    def limit(self, name, value):
+        """Set one of the user's limits, such as MaxSubmitJobs or GrpSubmitJobs, until the next reset."""
+        self._limits.add(name)
+        self._control("limit", f"{name}={value}")
+
+    def cache(self, attributes=3, absences=30, fault=""):
+        """Cache `self.cached` for so many seconds. `fault` is for strace, as in `link:error=EPERM`."""
+        self._control("cache", attributes, absences, fault)
+
+    def freeze(self):
+        """Stall every call that reaches past the caches."""
+        self._frozen = True
+        self._control("freeze")
+
+    def thaw(self):
+        self._frozen = False
+        self._control("thaw")
+
+    def boot_other_cluster(self):
+        """The host `other` is a Slurm cluster by itself, with the same home and accounting."""
+        self.boot("other")
+        wait_until(lambda: self.root("other", "sinfo", "-hpbatch", "-o%t", check=False).stdout == "idle\n")
+
+    def require_limits(self):
+        if not (self.dir / "cgroups").exists():
+            pytest.skip("this lab enforces no memory or devices: it needs cgroup v1")
+
     def reset(self):
         """Bring every host back, empty the queue and wait until every node is idle."""
+        if self._frozen:
+            self.thaw()
+        while self._limits:
+            self._control("limit", f"{self._limits.pop()}=-1", check=False)
         while self._cut:
             self.join(self._cut.pop())
         while self._off:
