@@ -36,6 +36,8 @@ class Job:
         JOB.bind(self._document, "")
         if self._script:
             self._script.check(self._document)
+        elif sbatch.asks_for_script(self._document):
+            raise self._document.place_of("sbatch").error("write it in the job file, beside `run`")
 
     def __repr__(self) -> str:
         return f"<Job {self.path or self._default_name}>"
@@ -58,13 +60,20 @@ def load(path: str | os.PathLike[str]) -> Job:
             advice = "put -- before the command that runs it"
             raise MusterError(f"{shown} is a program, not a job file; {advice}") from None
         raise
-    return Job(file, document._replace(line=None), str(file.parent), file.stem)
+    return _from_keys(file, document._replace(line=None), str(file.parent), file.stem)
 
 
 def from_mapping(keys: Mapping[str, Any]) -> Job:
     if not isinstance(keys, Mapping):
         raise MusterError(f"a job is a mapping of job keys, not a {type(keys).__name__}")
-    return Job(None, from_python(keys, Place("job")), os.getcwd(), "job")
+    return _from_keys(None, from_python(keys, Place("job")), os.getcwd(), "job")
+
+
+def _from_keys(file: Path | None, document: Node, folder: str, name: str) -> Job:
+    if not sbatch.asks_for_script(document):
+        return Job(file, document, folder, name)
+    script = sbatch.job_file_data(document, folder, os.environ)
+    return Job(file, JOB.overlay(script.document, document), folder, name, _script=script)
 
 
 def from_command(argv: Sequence[str]) -> Job:

@@ -280,6 +280,7 @@ JOB = Section(
         "files": MapOf(scalars.inner_path, LINE, given).described("PATH IN THE OUTPUT: TEMPLATE"),
         "setup": Bash().described("Bash, in the same shell as `run`."),
         "run": Command().described("Bash text, or a list of arguments."),
+        "sbatch": FLAG.described("`run` is an sbatch script, and runs as one does."),
         "after": ListOf(LINE).described("Start when these runs have succeeded."),
         "tags": ListOf(LINE).described("For `status --tag`."),
         "sweep": SWEEP.described("Many runs from one file."),
