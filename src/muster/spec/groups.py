@@ -72,6 +72,7 @@ class Groups:
             ports=keys.get("ports") or [],
             ready=keys.get("ready"),
             on_failure=keys.get("on_failure") or "fail",
+            secrets=keys.get("secrets"),
         )
 
     def _argv(
