@@ -18,6 +18,7 @@ PROGRAMS = {
     "conduct": "muster.runtime.conductor:main",
     "dispatch": "muster.runtime.dispatcher:main",
     "keep": "muster.runtime.keeper.keeper:main",
+    "replica": "muster.runtime.ssh.replica:main",
     "script": "muster.runtime.script.wrapper:main",
     "step": "muster.runtime.script.shim:main",
     "survey": "muster.runtime.ssh.survey:main",

@@ -26,7 +26,7 @@ def script_environment(plan: Plan, script: Script, inherited: Mapping[str, str])
     # Slurm knows the job by the run's id, and a sweep or a retry by an index that the script never asked for.
     array_job = env.get("SLURM_ARRAY_JOB_ID") or env.get("SLURM_JOB_ID")
     env = {name: value for name, value in env.items() if not name.startswith("SLURM_ARRAY_")}
-    env.update({**script.variables, "SLURM_JOB_NAME": plan.name, **own})
+    env.update({**script.variables, "SLURM_JOB_NAME": str(plan.slurm.get("job-name", plan.name)), **own})
     if plan.code or not os.path.isdir(env.get("SLURM_SUBMIT_DIR", "")):
         env["SLURM_SUBMIT_DIR"] = os.getcwd()  # the submitter's folder was shipped, or is on a laptop
     if plan.array_index is not None:
