@@ -1,5 +1,5 @@
 """Checkpoints: telling them from other output, and removing the old ones."""
 
-from muster.runtime.checkpoints.finding import paths
+from muster.record.checkpoints import paths
 
 __all__ = ["paths"]

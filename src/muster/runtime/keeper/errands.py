@@ -21,9 +21,29 @@ def run(order: Message, tasks: dict[int, Assignment], report: Callable[[str], No
         return _stacks(tasks)
     if order["errand"] == "gpu_name":
         return _gpu_name()
-    from muster.runtime.checkpoints.prune import prune
+    if order["errand"] == "stamps":
+        from muster.record.stamps import survey_encoded
 
-    return prune(Checkpoints(**order["checkpoints"]), order["output"], order["settled"], order["since"])
+        return survey_encoded(order["output"], order["patterns"])
+    if order["errand"] == "prune":
+        from muster.runtime.checkpoints.prune import prune
+
+        return prune(Checkpoints(**order["checkpoints"]), order["output"], order["settled"], order["since"])
+    return _prune(order)
+
+
+def _prune(order: Message) -> list[Any] | None:
+    from muster.record import codec
+    from muster.runtime.checkpoints import disk
+    from muster.runtime.checkpoints.series import Save
+
+    checkpoints, output = Checkpoints(**order["checkpoints"]), order["output"]
+    if order["errand"] == "remove":
+        return disk.remove(checkpoints, output, [codec.decode(Save, save) for save in order["saves"]])
+    try:
+        return [codec.encode(save) for save in disk.survey(checkpoints, output, order["settled"])]
+    except OSError:
+        return None
 
 
 def _probe(order: Message, tasks: dict[int, Assignment], report: Callable[[str], None]) -> bool:

@@ -1,0 +1,74 @@
+"""What frameworks' own files say about a save. Nothing is unpickled or loaded."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickletools
+import re
+import zipfile
+from collections.abc import Iterator
+
+_HEAD_BYTES = 4096
+_LARGEST_HEADER = 100_000_000  # the safetensors format's own limit
+
+
+def is_cut_short(path: str, size: int) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(9)
+        if start.startswith(b"PK\x03\x04"):  # torch.save, numpy.savez and Keras: the closing record is last
+            file.seek(max(size - 1024, 0))
+            return b"PK\x05\x06" not in file.read()
+        if not (path.endswith(".safetensors") and start[8:] == b"{"):
+            return False
+        length = int.from_bytes(start[:8], "little")
+        header = file.read(min(length, _LARGEST_HEADER))
+    ends = re.findall(rb'"data_offsets": ?\[\d+, ?(\d+)\]', header)
+    return size < 8 + length + max(map(int, ends), default=0)
+
+
+def is_numbered_by_step(path: str) -> bool:
+    """Orbax's `3/`, and fairseq's `checkpoint_EPOCH_UPDATE.pt`."""
+    folder, name = os.path.split(path)
+    if name.isdigit():
+        return os.path.exists(f"{path}/_CHECKPOINT_METADATA")
+    is_fairseq = re.fullmatch(r"checkpoint_[1-9]\d*_[1-9]\d*\.pt", name)
+    return bool(is_fairseq) and os.path.exists(f"{folder}/checkpoint_last.pt")
+
+
+def named_as_best(path: str) -> list[str]:
+    """The names of the checkpoints that the Hugging Face Trainer or Lightning may load when it ends."""
+    found: list[str] = []
+    if os.path.basename(path) == "trainer_state.json":
+        with open(path, "rb") as file:
+            found = list(map(os.fsdecode, re.findall(rb'"best_model_checkpoint": ?"([^"]+)"', file.read())))
+    elif path.endswith(".ckpt"):
+        strings = list(_pickled_strings(path))
+        found = [value for key, value in zip(strings, strings[1:]) if key == "best_model_path"]
+    return [os.path.basename(best.rstrip("/")) for best in found]
+
+
+def words_in(pointer: str) -> list[str]:
+    """Of a small text file such as DeepSpeed's `latest`. A binary `last.ckpt` has none."""
+    with open(pointer, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+    text = head.decode(json.detect_encoding(head), "replace")
+    return [] if "\0" in text else re.findall(r"[^\s\"',:/{}]+", text)
+
+
+def _pickled_strings(path: str) -> Iterator[str]:
+    """The strings in a torch.save archive, in order. A pickle gives a repeated one by reference."""
+    memo: dict[object, str | None] = {}
+    last = None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            pickles = [archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl")]
+        for opcode, argument, _ in pickletools.genops(pickles[0]) if pickles else ():
+            if opcode.name.endswith("PUT") or opcode.name == "MEMOIZE":
+                memo[len(memo) if argument is None else argument] = last
+                continue
+            last = memo.get(argument) if opcode.name.endswith("GET") else argument
+            if isinstance(last, str):
+                yield last
+    except (zipfile.BadZipFile, ValueError):
+        return
