@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from muster.record.plan import Checkpoints
 from muster.record.checkpoint_names import Name, Role, parse
+from muster.record.plan import Checkpoints
 
 _ANY = "*"  # the pattern of a job that gave none
 # Megatron's latest_checkpointed_iteration.txt, DeepSpeed's latest, TensorFlow's checkpoint.

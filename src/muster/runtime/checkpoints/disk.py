@@ -11,9 +11,9 @@ import stat
 import time
 from collections.abc import Iterable
 
+from muster.record.checkpoints import candidates, children
 from muster.record.plan import Checkpoints
 from muster.runtime.checkpoints import formats
-from muster.record.checkpoints import candidates, children
 from muster.runtime.checkpoints.series import Save
 
 _TRASH = ".muster-pruned-"
