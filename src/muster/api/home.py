@@ -37,7 +37,8 @@ def folder_of(submission: Submission) -> SubmissionFolder:
 def remember(submission: Submission) -> None:
     folder = folder_of(submission)
     if not os.path.exists(folder.record):
-        files.make_folder(folder.path)
+        files.make_folder(root().runs)
+        os.makedirs(folder.path, submission.folder_mode, exist_ok=True)
         records.save(submission, folder.record, exclusive=True)
 
 
@@ -48,7 +49,8 @@ def submissions() -> list[Submission]:
         names = os.listdir(home.runs)
     except FileNotFoundError:
         return []
-    found = (_load(home.submission(name)) for name in names)
+    folders = map(home.submission, names)  # another user's private ones are refused only when named
+    found = (_load(folder) for folder in folders if os.access(folder.path, os.X_OK))
     return sorted(filter(None, found), key=lambda submission: submission.created)
 
 

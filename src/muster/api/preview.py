@@ -11,7 +11,9 @@ from typing import Any
 from muster.api.submitting import Prepared
 from muster.record import hostlist
 from muster.record.durations import duration
+from muster.record.layout import SubmissionFolder
 from muster.record.plan import Group, Plan
+from muster.runtime import working_copy
 from muster.runtime.pruning import small_first
 from muster.runtime.slurm import options
 
@@ -42,7 +44,7 @@ def describe(prepared: Prepared) -> Iterator[str]:
         "sbatch": shlex.join(_sbatch(prepared, plan)),
         "srun": shlex.join(_srun(prepared, plan)),
         "hosts": hostlist.compress(cluster.hosts[: plan.nodes]),
-        "workdir": plan.workdir,
+        "workdir": _workdir(prepared, plan),
         "output": plan.output,
         "code": plan.code and f"the snapshot {plan.code}",
         "pass_env": " ".join(plan.pass_env),
@@ -118,6 +120,14 @@ def _srun(prepared: Prepared, plan: Plan) -> list[str]:
     return options.words(options.for_srun(plan, plan.nodes)) if has_step else []
 
 
+def _workdir(prepared: Prepared, plan: Plan) -> str:
+    submission = prepared.submission
+    run = SubmissionFolder(submission.folder).run(
+        int(plan.id.partition(".")[2]) if submission.sweep else None
+    )
+    return working_copy.relocated(plan, submission, run.path).workdir
+
+
 def _row(prepared: Prepared, plan: Plan) -> dict[str, Any]:
     return {
         "name": plan.name,
@@ -128,7 +138,7 @@ def _row(prepared: Prepared, plan: Plan) -> dict[str, Any]:
         "nodes": plan.nodes,
         "gpus_per_node": plan.gpus_per_node,
         "time": plan.time,
-        "workdir": plan.workdir,
+        "workdir": _workdir(prepared, plan),
         "output": plan.output,
         "run": _command(plan, plan.run) if plan.run else None,
         "env": plan.run.env if plan.run else {},

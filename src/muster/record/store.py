@@ -52,7 +52,7 @@ class Store:
     def create(cls, submission: Submission, plans: bytes) -> Store:
         store = cls(submission.folder, submission)
         files.make_folder(os.path.dirname(submission.folder))
-        os.mkdir(submission.folder, files.FOLDER_MODE)
+        os.mkdir(submission.folder, submission.folder_mode)
         offsets, position = [], 0
         for line in plans.splitlines(keepends=True):
             offsets.append(f"{position:{_OFFSET_WIDTH - 1}}\n")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from muster.record.files import FOLDER_MODE
+
 
 @dataclass
 class Cluster:
@@ -48,6 +50,11 @@ class Submission:
     source: str | None = None  # the job file
     git_commit: str | None = None
     git_dirty: bool | None = None
+    private: bool = False  # its job file is not for all to read, so neither are its params and logs
+
+    @property
+    def folder_mode(self) -> int:
+        return 0o700 if self.private else FOLDER_MODE
 
     def run_id(self, index: int) -> str:
         return run_id(self.id, index if self.sweep else None)

@@ -7,8 +7,9 @@ import math
 import os
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from muster.record import codec, files
+from muster.record import files
 from muster.record.durations import duration
 from muster.record.hostlist import compress
 from muster.record.outcome import TaskEnd, Verdict
@@ -21,6 +22,9 @@ from muster.runtime.keeper.provisions import render_files
 from muster.runtime.keeper.shepherd import SCHEDULER, SHORT_GRACE
 from muster.runtime.roster import Roster, ports_needed
 from muster.runtime.services import Services
+
+if TYPE_CHECKING:
+    from muster.runtime.checkpoints.pruner import Pruner
 
 _LAST_SERVICE_GRACE = 3.0  # once the run's own grace has been spent
 _LEAST_STRAGGLE = 20.0  # how long after the others any host may take to start Python
@@ -42,7 +46,8 @@ class Attempt:
         self.submission, self.is_cancelled, self.publish = submission, is_cancelled, publish
         self.at_fault: list[str] = []
         self.services: Services | None = None
-        self._began = self._pruned = time.monotonic()
+        self._began = time.monotonic()
+        self._pruner: Pruner | None = None
         self._next_look = 0.0
         self._deadline = 0.0  # the venue is first asked once the work has had a moment to start
         self._ends_seen = 0
@@ -61,10 +66,11 @@ class Attempt:
         if halt:
             self._stop_all(halt)
         silent = self.crew.silent_hosts()
-        self._prune(settled=True)
+        if self._pruner:
+            self._pruner.finish()
         self.crew.close()
-        self.venue.gather(self.plan, self.crew.wrote_output)
-        verdict = self._explain(halt, silent) if halt else self._check_results()
+        incomplete = self.venue.gather(self.plan, self.crew.wrote_output)
+        verdict = self._explain(halt, silent) if halt else incomplete or self._check_results()
         if verdict.cause in HOST_FAULTS and verdict.host:
             self.at_fault.append(verdict.host)
         return verdict
@@ -76,6 +82,7 @@ class Attempt:
         files.make_folder(crew.folder.logs)
         files.make_folder(crew.folder.ends)
         render_files(self.venue.output(plan), plan.files)
+        self.venue.distribute(plan, crew.folder)
         crew.open(ports_needed(groups))
         self._until(lambda: crew.assembled)  # all start, or none does
         crew.remove_beacons()
@@ -103,6 +110,7 @@ class Attempt:
             raise Halt(verdict_for("user_error", "every service has ended"))
         self._working, crew.last_output = True, time.monotonic()
         crew.start(roster.start(plan.run))
+        self._start_pruning()
         self._until(lambda: not any(task.start["group"] == MAIN for task in crew.live.values()))
         services.stop(plan.stop.grace)
 
@@ -165,9 +173,8 @@ class Attempt:
             raise Halt(self._describe_hang(plan.hang_timeout))
         if plan.hang_timeout and self.crew.ready and not self.crew.assembled:
             self._await_stragglers(now, max(plan.hang_timeout, _LEAST_STRAGGLE))
-        if plan.checkpoints and self._working and now - self._pruned > plan.checkpoints.every:
-            self._pruned = now
-            self._prune(settled=False)
+        if self._pruner:
+            self._pruner.advance()
 
     def _await_stragglers(self, now: float, patience: float) -> None:
         """A host with a hung file system answers Slurm, and starts nothing."""
@@ -201,26 +208,11 @@ class Attempt:
             verdict.rank, verdict.host = odd[0], self.venue.hosts[node]
         return verdict
 
-    def _prune(self, settled: bool) -> None:
-        crew = self.crew
-        if not (self._working and self.plan.checkpoints and self.plan.checkpoints.keep):
-            return
-        apart = [node for (node, slot), ready in crew.ready.items() if not (slot or ready["shares_output"])]
-        together = [node for node, _ in crew.ready if node not in apart]
-        # Hosts that share the output with each other but not with the conductor merely repeat the work.
-        nodes = [*sorted(together)[:1], *apart]
-        checkpoints = codec.encode(self.plan.checkpoints)
-        settled = settled and not crew.live
-        errand = crew.errand(
-            "prune",
-            nodes,
-            checkpoints=checkpoints,
-            output=self.plan.output,
-            settled=settled,
-            since=self.submission.created,
-        )
-        if settled and not crew.lost and not crew.terminated:
-            crew.wait_until(lambda: len(crew.results[errand]) >= len(nodes) or crew.lost, 300)
+    def _start_pruning(self) -> None:
+        if self.plan.checkpoints and self.plan.checkpoints.keep:
+            from muster.runtime.checkpoints.pruner import Pruner
+
+            self._pruner = Pruner(self.crew, self.plan.checkpoints)
 
     def _stop_all(self, halt: Halt) -> None:
         crew, stop = self.crew, self.plan.stop

@@ -25,7 +25,7 @@ from muster.record.plan import Retry
 from muster.record.progress import Launch, Progress
 from muster.record.states import FINAL_STATES, HOST_FAULTS
 from muster.record.store import Store
-from muster.runtime import finish, wire
+from muster.runtime import finish, wire, working_copy
 from muster.runtime.attempt import Attempt, verdict_for_error
 from muster.runtime.crew import TICK, Crew
 from muster.runtime.halt import verdict_for
@@ -52,8 +52,10 @@ def backoff(retry: Retry, retries: int, verdict: Verdict) -> float:
 class Conductor:
     def __init__(self, store: Store, launch: Launch, index: int, turn: int, venue: Venue) -> None:
         self.store, self.launch, self.index, self.venue = store, launch, index, venue
-        self.plan = store.plan(index)
         self.folder = store.run(index)
+        self.plan = working_copy.relocated(
+            store.plan(index), store.submission, venue.on_hosts(self.folder.path)
+        )
         self.signals = wire.Signals(
             signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT
         )
@@ -170,6 +172,7 @@ class Conductor:
                 attempt_started=now,
                 gpus=len(venue.hosts) * (self.plan.gpus_per_node or 0),
             )
+            working_copy.prepare(self.store, self.index)
         except OSError as error:
             return verdict_for_error(error), []
         attempt = Attempt(crew, self.store.submission, self._is_cancelled, self._publish)
@@ -224,7 +227,8 @@ class Conductor:
             if progress.reason and progress.reason.startswith(("retry", "waits")):
                 progress.reason = None
             progress.state, progress.verdict, progress.ended = verdict.state, verdict, time.time()
-            progress.finishing, progress.has_uploads = has_run and bool(plan.hooks or uploads), bool(uploads)
+            progress.finishing = has_run and bool(plan.hooks or uploads or plan.code)
+            progress.has_uploads = bool(uploads)
             if progress.finishing:  # readers wait for the job that does it, which may be the standby
                 progress.job_id = self.venue.job_id
             if uploads:
@@ -243,6 +247,10 @@ class Conductor:
             # The Hub limits commits, so a sweep's go together once its first turns are over.
             later = ["hf"] if self.store.submission.sweep and not progress.turn else []
             finish.upload(self.launch.uploader, [(plan, self.folder, self.venue.output(plan))], later)
+        if plan.code:
+            with contextlib.suppress(OSError):  # `clean` does what is left
+                self.venue.remove_working_copies(plan)
+                working_copy.WorkingCopy(self.folder).trim()
         progress.finishing = False
         self._save()
 

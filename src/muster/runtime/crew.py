@@ -44,7 +44,7 @@ class Crew:
         self.terminated = False  # a SIGTERM reached the conductor or a keeper
         self.last_output = self.last_arrival = time.monotonic()
         self.heard: dict[int, float] = {}  # by node
-        self.wrote_output: list[int] = []
+        self.wrote_output: list[int] = []  # nodes that may have output which the conductor cannot see
         self._written: dict[tuple[int, int], int] = {}
         self._departed = 0
         self._last_turn = self._next_ping = time.monotonic()
@@ -221,6 +221,8 @@ class Crew:
             self._written[keeper], self.last_output = message["written"], now
         elif kind == "ready":
             self.ready[keeper], self.last_arrival = message, now
+            if not (message["shares_output"] or message["slot"]):
+                self.wrote_output.append(message["node"])
         elif kind == "end":
             self.ends.append(codec.decode(TaskEnd, message["end"]))
         elif kind == "gone":
@@ -234,5 +236,5 @@ class Crew:
         elif kind == "bye":
             self._departed += 1
             link.done = link.node is not None or self._departed >= self.expected
-            if message["wrote_output"]:
-                self.wrote_output.append(message["node"])
+            if not message["wrote_output"] and message["node"] in self.wrote_output:
+                self.wrote_output.remove(message["node"])

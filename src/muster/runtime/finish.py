@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -17,6 +18,7 @@ from muster.record.plan import Plan, Replica
 from muster.record.progress import Launch
 from muster.record.store import Store
 from muster.runtime.crew import Crew
+from muster.runtime.halt import Halt
 from muster.runtime.roster import Roster, ports_needed
 from muster.runtime.venue import conductors_output
 
@@ -40,6 +42,8 @@ def run_hooks(crew: Crew, verdict: Verdict, node: int) -> dict[str, int]:
     ]
     if not hooks:
         return {}
+    with contextlib.suppress(Halt):  # a failure hook is wanted all the more
+        crew.venue.distribute(crew.plan, crew.folder, only_node=node)
     crew.open(ports_needed(hooks), only_node=node)
     crew.wait_until(lambda: crew.assembled or crew.lost, 120)
     crew.remove_beacons()

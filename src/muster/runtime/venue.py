@@ -63,8 +63,15 @@ class Venue:
         """Where the conductor finds the run's output."""
         return plan.output
 
-    def gather(self, plan: Plan, nodes: list[int]) -> None:
-        """Bring in the output of hosts that share no file system with the conductor."""
+    def distribute(self, plan: Plan, folder: AttemptFolder, only_node: int | None = None) -> None:
+        """Give hosts that share no file system with the conductor the run's files, or raise `Halt`."""
+
+    def gather(self, plan: Plan, nodes: list[int]) -> Verdict | None:
+        """Bring in what they wrote. Only `nodes` can have output. A verdict says that some did not arrive."""
+        return None
+
+    def remove_working_copies(self, plan: Plan) -> None:
+        """On those hosts, once the run is over and the conductor has what it changed."""
 
     def seconds_left(self, plan: Plan, elapsed: float) -> float | None:
         """Until the time limit of an attempt that has run for `elapsed`."""
