@@ -96,7 +96,10 @@ def test_signatures(clusters):
 
 def test_only_hosts_listed_for_one_run_are_all_used(clusters):
     assert (plan_of("run: x", on="ssh:a,b").nodes, plan_of("run: x", on="pod").nodes) == (2, 1)
-    assert [plan.nodes for plan in compile_job("run: x", on="ssh:a,b", sweep=["a=1,2"]).plans] == [1, 1]
+    assert [plan.nodes for plan in compile_job("run: ${{ a }}", on="ssh:a,b", sweep=["a=1,2"]).plans] == [
+        1,
+        1,
+    ]
     assert plan_of("services: {a: {run: x}}", on="ssh:a,b").nodes == 1
 
 

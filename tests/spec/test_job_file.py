@@ -65,7 +65,7 @@ def test_every_key_reaches_the_plan(tmp_path):
     assert (plan.pass_env, plan.secrets) == (["NCCL_*"], ["HF_TOKEN", "WANDB_API_KEY?"])
     assert plan.files == {"conf/llama.yaml": "batch: 512\nshell: ${#x}\n"}
     assert (plan.params, plan.after, plan.tags) == ({"gbs": 1024}, ["prepare"], ["nightly"])
-    assert (plan.stop, plan.retry) == (Stop("USR1", 120), Retry(3, ["time_limit"], 1))
+    assert (plan.stop, plan.retry) == (Stop("USR1", 120), Retry(3, [*INFRASTRUCTURE_CAUSES, "time_limit"], 1))
     assert plan.checkpoints == Checkpoints("ckpt", "iter_*", 3, 60)
     assert plan.results == Results(["*.json"], [], {"acc": r"acc=([\d.]+)"}, 0, None, 989)
     assert plan.uploads == [Upload("s3://bucket/prefix"), Upload(f"{tmp_path}/saved", None, "success", True)]
@@ -190,7 +190,7 @@ def test_an_error_in_a_template_gives_its_own_line():
 def test_flags_beat_the_file():
     plan = plan_of(
         "run: x\nnodes: 2\nretry: 1\ncontainer: {exec: old, runtime: podman}\nenv: {A: a, B: b}\n"
-        "params: {lr: 1, sizes: [1]}\nslurm: {qos: low}",
+        "params: {lr: 1, sizes: [1], note: none}\nslurm: {qos: low}",
         settings={"nodes": 4, "time": None, "container.image": "new"},
         assignments=["retry.backoff=1m", "tags=[a, b]", "slurm.comment=a: #1", "env.A=null", 'run="$X" y'],
         env=["B= x=y "],
@@ -243,16 +243,32 @@ def test_code(tmp_path):
     assert (plan.code, plan.workdir) == ("abc", "/code/abc/src")
 
 
-def test_warnings_name_a_credential_without_showing_it():
-    token = "hf_" + "x" * 30
-    job = f"run: x\nparams: {{rate: 1}}\nenv:\n  A: {token}\n  DB_PASSWORD: hunter22\n  MAX_TOKEN: 4096000\n"
-    warnings = compile_job(job, params=["rat=2"], env=["CUDA_LAUNCH_BLOCKING=1"]).warnings
-    assert len(warnings) == 4 and "did you mean 'rate'" in warnings[0] and "CUDA_LAUNCH" in warnings[1]
-    assert [line.split(": this")[0] for line in warnings[2:]] == [
-        "job.yaml:4: env.A",
-        "job.yaml:5: env.DB_PASSWORD",
-    ]
-    assert token not in str(warnings) and "hunter22" not in str(warnings)
+def test_a_variable_that_slows_the_job_draws_a_warning():
+    (warning,) = compile_job("run: x", env=["CUDA_LAUNCH_BLOCKING=1"]).warnings
+    assert "CUDA_LAUNCH_BLOCKING" in warning
+
+
+@pytest.mark.parametrize(
+    ("retry", "added", "removed"),
+    [
+        ("3", [], []),
+        ("{max: 3, causes: [time_limit, hang]}", ["time_limit"], []),
+        ("{max: 3, except: hang}", [], ["hang"]),
+        ("{max: 3, causes: [disk, crash], except: [disk, network]}", ["crash"], ["network"]),
+    ],
+)
+def test_causes_add_to_the_usual_ones_and_except_removes(retry, added, removed):
+    usual = [cause for cause in INFRASTRUCTURE_CAUSES if cause not in removed]
+    assert plan_of(f"run: x\nretry: {retry}").retry.causes == usual + added
+
+
+def test_assertions_and_the_secrets_of_an_upload():
+    plan = plan_of("run: x\nresults: {assert: done > 0}\nupload: {to: /kept, secrets: [KEY, 'SPARE?']}")
+    assert (plan.results.asserts, plan.uploads[0].secrets, plan.secrets) == (
+        ["done > 0"],
+        ["KEY", "SPARE?"],
+        [],
+    )
 
 
 def test_a_job_is_immutable():

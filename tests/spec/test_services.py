@@ -92,3 +92,42 @@ def test_every_replica_gets_what_it_asked_for_and_no_gpu_is_shared(shapes, limit
 def test_replicas_whose_sizes_divide_each_other_waste_no_node(shapes):
     demands = tuple(Demand(f"s{index}", count, 1, gpus) for index, (count, gpus) in enumerate(shapes))
     assert place(demands, None, 8).nodes == -(-sum(count * gpus for count, gpus in shapes) // 8)
+
+
+BOARD = "services: {board: {run: tensorboard}}\n"
+
+
+@pytest.mark.parametrize(
+    ("job", "on"),
+    [
+        (BOARD + "nodes: 2\nrun: ./train.sh", "local"),
+        (BOARD + "run: torchrun train.py", "ssh:a,b"),
+        (BOARD + "gpus_per_node: 8\nrun: ./train.sh", "ssh:a,b"),
+        ("services: {exporter: {run: x, replicas: 2}}\nnodes: 2\nrun: torchrun train.py", "local"),
+        ("services: {exporter: {run: x, replicas: 2}}\nnodes: 2\ngpus_per_node: 8\nrun: ./train.sh", "slurm"),
+        (
+            "services: {reward: {run: x, gpus_per_node: 1}}\nnodes: 2\ngpus_per_node: 8\nrun: ./train.sh",
+            "slurm",
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_service_never_shrinks_a_job_to_one_node(job, on):
+    with pytest.raises(MusterError, match=r"1 of the 2 nodes would .*`per: node`"):
+        compile_job(job, on=on)
+    plan = plan_of(job + "\nper: node", on=on)
+    assert (plan.nodes, plan.run.per, plan.run.replicas) == (2, "node", [Replica([0, 1])])
+    assert plan_of(job + "\nper: job", on=on).run.per == "job"
+
+
+@pytest.mark.parametrize(
+    ("job", "per"),
+    [
+        (BOARD + "gpus_per_node: 8\nrun: ./train.sh", "node"),
+        (BOARD + "procs_per_node: 2\nrun: ./train.sh", "node"),
+        (BOARD + "run: bench", "job"),
+        ("services: {engine: {run: x, gpus_per_node: 4}}\ngpus_per_node: 8\nrun: bench", "job"),
+    ],
+)
+def test_on_one_node_a_job_with_ranks_keeps_them(job, per):
+    assert plan_of(job).run.per == per

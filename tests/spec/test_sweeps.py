@@ -10,7 +10,7 @@ nodes: ${{ dp }}
 gpus_per_node: 2
 params: {gbs: 64, model: none}
 files: {c.yaml: t.yaml}
-run: train
+run: train ${{ [tp, isl, osl, model] }}
 sweep:
   grid: {dp: [1, 2, 4], tp: [1, 2]}
   zip: {isl: [10, 80], osl: [1, 8]}
@@ -73,7 +73,7 @@ def test_values_keep_what_the_user_typed(by_flag):
 
 
 def test_flags_replace_or_pin_an_axis():
-    job = "run: x\nsweep: {grid: {a: [1, 2], b: [1, 2], c: '${{ range(2) }}'}}"
+    job = "run: x ${{ a + b + c }}\nsweep: {grid: {a: [1, 2], b: [1, 2], c: '${{ range(2) }}'}}"
     plans = compile_job(job, sweep=["a=5,6"], params=["b=9"]).plans
     assert [plan.label for plan in plans] == ["a-5_b-9_c-0", "a-5_b-9_c-1", "a-6_b-9_c-0", "a-6_b-9_c-1"]
 
@@ -87,7 +87,7 @@ def test_flags_replace_or_pin_an_axis():
     ],
 )
 def test_points_never_share_an_output(output, wanted):
-    plans = compile_job({"run": "x", "output": output}, sweep=["x=a/b,a b,A/b"]).plans
+    plans = compile_job({"run": "x ${{ x }}", "output": output}, sweep=["x=a/b,a b,A/b"]).plans
     assert [plan.output for plan in plans] == wanted
 
 
@@ -97,7 +97,7 @@ def test_where_can_remove_points_that_the_cluster_cannot_hold():
 
 
 def test_sweeping_a_job_key_by_its_name_alone_draws_a_warning():
-    (warning,) = compile_job("run: x", sweep=["nodes=1,2"]).warnings
+    (warning,) = compile_job("run: x ${{ nodes }}", sweep=["nodes=1,2"]).warnings
     assert "nodes: ${{ nodes }}" in warning
     compiled = compile_job("run: x\nnodes: ${{ nodes }}", sweep=["nodes=1,2"])
     assert ([plan.nodes for plan in compiled.plans], compiled.warnings) == ([1, 2], [])
@@ -142,3 +142,12 @@ def test_derive_and_where_may_be_written_with_braces():
     sweep = {"grid": {"a": [1, 2, 3]}, "derive": {"b": "${{ a * 2 }}"}, "where": "${{ b > 2 }}"}
     plans = compile_job({"run": "train", "sweep": sweep}).plans
     assert [plan.params for plan in plans] == [{"a": 2, "b": 4}, {"a": 3, "b": 6}]
+
+
+@pytest.mark.parametrize("to", ["s3://bucket/runs", "/kept/${{ a }}", "/kept/x${{ '/' * b }}"])
+def test_points_that_would_overwrite_each_other_are_refused(to):
+    job = {"run": "x ${{ a }} ${{ b }}", "sweep": {"grid": {"a": [1, 2], "b": [0, 1]}}}
+    with pytest.raises(MusterError, match=r"a-1_b-0 and a-1_b-1 would overwrite each other.*\{\{ label \}\}"):
+        compile_job(job | {"upload": {"to": to, "exact": True}})
+    assert len(compile_job(job | {"upload": to}).plans) == 4
+    assert len(compile_job(job | {"upload": {"to": to + "/${{ label }}", "exact": True}}).plans) == 4

@@ -21,7 +21,7 @@ def from_arguments(
     if not file and not words:
         raise MusterError("name a job file, or give a command after --")
     job = spec.load(file) if file else spec.from_command(words)
-    return spec.override(job, settings=settings, args=words if file else (), **pairs)
+    return spec.override(job, settings=settings, param_values=None, args=words if file else (), **pairs)
 
 
 def seconds(flag: str, text: str) -> float:

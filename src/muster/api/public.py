@@ -76,8 +76,8 @@ def submit(
     args: Sequence[str] = (),
 ) -> list[Run]:
     """Start the job, and return a run for each point. `set` has dotted job keys, as --set does."""
-    settings = {**(set or {}), **{f"params.{name}": value for name, value in (params or {}).items()}}
-    return _handles([submitting.submit(spec.override(job, settings=settings, args=args), on, _warn)])
+    job = spec.override(job, settings=set, param_values=params, args=args)
+    return _handles([submitting.submit(job, on, _warn)])
 
 
 def runs(*names: str) -> list[Run]:

@@ -71,8 +71,8 @@ class Roster:
             "procs_per_node": group.procs_per_node,
             "nodes": replica.nodes,
             "gpus": replica.gpus,
-            "master_addr": self._address[replica.nodes[0]],
-            "master_port": rendezvous,
+            "master_addr": group.env.get("MASTER_ADDR") or self._address[replica.nodes[0]],
+            "master_port": group.env.get("MASTER_PORT") or rendezvous,
             "env": {**env, **group.env},
             "secrets": [name.rstrip("?") for name in group.secrets or ()],
         }

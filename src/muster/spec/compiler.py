@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from muster.record import secrets
 from muster.record.errors import MusterError
 from muster.record.layout import SubmissionFolder
 from muster.record.plan import Container, Plan, Stop, Upload
 from muster.record.submission import run_id
-from muster.spec import env_faults, sbatch, size, sweep
-from muster.spec.credentials import looks_like_credential
+from muster.spec import env_faults, gpu_options, leaks, per, sbatch, size, sweep, unread
 from muster.spec.document import Node, read_text
 from muster.spec.groups import Groups
 from muster.spec.job import Job
@@ -29,6 +29,7 @@ from muster.spec.templates import Template
 from muster.spec.values import as_json
 
 _ONCE_FOR_ALL = ("cluster", "code", "sweep", "params", "output")  # not read from a point's keys
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
 _SIZES = ("nodes", "gpus_per_node", "procs_per_node", "cpus_per_task", "time", "mem")
 _AS_GIVEN = (
     *("cpus_per_task", "mem", "interface", "tags", "pass_env", "secrets", "after"),
@@ -84,19 +85,22 @@ def compile_job(
 ) -> Compiled:
     """`code` is the snapshot's digest and its path on the hosts; `folder` is the submission's, there."""
     shared = _shared(job, site, environ)
-    expanded = sweep.expand(shared)
-    is_sweep = expanded.has_axes
-    planner = _Planner(job, site, shared, expanded, code, default_workdir)
-    for index, scope in enumerate(expanded.points):
-        scope.facts["id"] = run_id(submission_id, index if is_sweep else None)
-    planner.choose_outputs(SubmissionFolder(folder))
-    plans = []
-    for scope in expanded.points:
-        with sweep.naming(scope):
-            plans.append(planner.plan(scope))
+    with shared.secrets.masked_in_errors():
+        shared.secrets.check_computed({"cluster": site.cluster}, shared.document)
+        expanded = sweep.expand(shared)
+        is_sweep = expanded.has_axes
+        planner = _Planner(job, site, shared, expanded, code, default_workdir)
+        for index, scope in enumerate(expanded.points):
+            scope.facts["id"] = run_id(submission_id, index if is_sweep else None)
+        planner.choose_outputs(SubmissionFolder(folder))
+        plans = []
+        for scope in expanded.points:
+            with sweep.naming(scope):
+                plans.append(planner.plan(scope))
+    warnings = [*planner.check_params(plans[0]), *_warnings(shared.document, expanded, plans)]
+    _check_exact_uploads(shared.document, plans)
     if job._script:
         sbatch.assign_wrappers(plans, folder)
-    warnings = [*job._warnings, *_warnings(shared.document, expanded, plans)]
     return Compiled(
         plans,
         is_sweep,
@@ -110,6 +114,7 @@ def compile_job(
 
 def _shared(job: Job, site: Site, environ: Mapping[str, str]) -> Shared:
     document = JOB.overlay(site.defaults, job._document) if site.defaults else job._document
+    job._check_secrets(document, environ)
     shared = Shared(job._document.holding(document.value), job._default_name, environ, site.paths)
     shared.providers["nodes"] = lambda scope: size.nodes_of(scope, site)
     shared.providers["gpus_per_node"] = lambda scope: size.gpus_of(scope, site)
@@ -126,6 +131,7 @@ class _Planner:
         code: tuple[str, str] | None,
         default_workdir: str | None,
     ) -> None:
+        self._job = job
         self._site = site
         self._script = job._script
         self._document = shared.document
@@ -158,9 +164,8 @@ class _Planner:
 
     def plan(self, scope: Scope) -> Plan:
         keys = given(self._constant | {name: bound.compute(scope) for name, bound in self._late.items()})
-        run_size = size.size_of(scope, self._site)
-        if "gpus_per_node" in keys:
-            keys["gpus_per_node"] = keys["gpus_per_node"].number
+        run_size = self._settle_size(scope, keys)
+        keys["env"] = _passed_rendezvous(keys.get("pass_env", ()), scope.shared.environ) | keys.get("env", {})
         groups = Groups(keys, run_size, self._document, self._site, self._paths)
         plan = Plan(
             id=scope.facts["id"],
@@ -187,8 +192,31 @@ class _Planner:
         )
         if self._script:
             self._script.complete(plan, keys, scope.resolve(self._arguments))
-        self._check_secrets(plan)
+        self._check_secrets(plan, keys, scope)
         return plan
+
+    def check_params(self, plan: Plan) -> list[str]:
+        """Refuses params that change nothing, and returns warnings. Call it once the templates are read."""
+        job, defaults = self._job, self._site.defaults
+        reads = unread.Reads(self._document, job._arguments, self._templates.values())
+        params = self._sweep.points[0].shared.params
+        undeclared = {name for name in job._undeclared if not (defaults and defaults.get("params", name))}
+        unread.check_overrides(job._overrides, params.keys() - undeclared, reads, self._sweep)
+        is_array = plan.array_index is not None  # Slurm's own variable hands its index to the script
+        return [] if is_array else list(unread.check_sweep(self._sweep, reads, params))
+
+    def _settle_size(self, scope: Scope, keys: dict[str, Any]) -> size.Size:
+        """The run's size. `keys` then agree with it, and have `gpus_per_node` as a number."""
+        run_size = size.size_of(scope, self._site)
+        if "gpus_per_node" in keys:
+            keys["gpus_per_node"] = keys["gpus_per_node"].number
+        if self._site.takes_slurm_options and not self._script:
+            asked, run_size = run_size, gpu_options.settle(keys, run_size, self._document, self._site)
+            if run_size.gpus_per_node != asked.gpus_per_node:
+                keys["gpus_per_node"] = run_size.gpus_per_node
+        if keys.get("services") and "run" in keys and "per" not in keys:
+            keys["per"] = per.beside_services(keys, run_size, self._document)
+        return run_size
 
     def _workdir(self, workdir: str | None, container: Container | None) -> str:
         if workdir is None:
@@ -240,15 +268,50 @@ class _Planner:
                 content = read_text(self._paths._replace(home=os.path.expanduser("~")).absolute(source))
             except MusterError as error:
                 raise self._document.place_of("files", name).error(error) from None
-            self._templates[source] = Template(content, Place(source, 1), count_lines=True)
+            place = Place(source, 1)
+            scope.shared.secrets.check_text(content, place, leaks.IN_TEMPLATE, count_lines=True)
+            self._templates[source] = Template(content, place, count_lines=True)
         return self._templates[source].render(scope)
 
-    def _check_secrets(self, plan: Plan) -> None:
-        for secret in plan.secrets:
-            name = secret.removesuffix("?")
-            if any(name in group.env for group in plan.groups):
-                raise self._document.place_of("env", name).error(
-                    f"{name} is also under `secrets`; set it in your own environment and leave it out here"
+    def _check_secrets(self, plan: Plan, keys: Mapping[str, Any], scope: Scope) -> None:
+        computed = {
+            **keys,
+            "params": plan.params,
+            "files": plan.files,
+            "output": scope.key("output"),
+            "container": [group.container for group in plan.groups],
+            "run": [keys.get("run"), scope.resolve(self._arguments)],
+        }
+        scope.shared.secrets.with_names(secrets.declared(plan)).check_computed(computed, self._document)
+        for group in plan.groups:
+            for name in secrets.names([*plan.secrets, *(group.secrets or ())]):
+                if name in group.env:
+                    raise self._document.place_of(*_env_key(self._document, group.name, name)).error(
+                        f"{name} is also under `secrets`; export it where you submit, and leave it out here"
+                    )
+
+
+def _passed_rendezvous(pass_env: Collection[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """These travel only when `pass_env` spells them out, and not when they are an enclosing launcher's."""
+    if "RANK" in environ or "MUSTER_RUN" in environ:
+        return {}
+    return {name: environ[name] for name in _RENDEZVOUS if name in pass_env and environ.get(name)}
+
+
+def _env_key(document: Node, group: str, name: str) -> tuple[str, ...]:
+    own = ("services", group, "env", name)
+    return own if document.get(*own) else own[2:]
+
+
+def _check_exact_uploads(document: Node, plans: list[Plan]) -> None:
+    owners: dict[tuple[str | None, str], Plan] = {}
+    for plan in plans:
+        for upload in (upload for upload in plan.uploads if upload.exact):
+            first = owners.setdefault((upload.endpoint_url, os.path.normpath(upload.to)), plan)
+            if first is not plan:
+                raise document.place_of("upload").error(
+                    f"with `exact`, the points {first.label} and {plan.label} would overwrite each other "
+                    f"at {upload.to}; add ${{{{ label }}}} to it"
                 )
 
 
@@ -262,16 +325,10 @@ def _warnings(document: Node, expanded: sweep.Sweep, plans: list[Plan]) -> Itera
         yield from env_faults.warnings(env)
         yield from env_faults.unexpanded(env)
         for name, value in env.items():
-            if looks_like_credential(name, value):
-                own = ("services", group, "env", name)
-                yield document.place_of(*own if document.get(*own) else own[2:]).say(
-                    "this looks like a credential, and `env` is stored with the run; list it under `secrets`"
+            if secrets.looks_like_credential(name, value):
+                yield document.place_of(*_env_key(document, group, name)).say(
+                    "if this is a credential, list it under `secrets`: `env` is stored with the run"
                 )
     for name in expanded.swept:
         if name in _SIZES and not isinstance(expanded.points[0].shared.keys.get(name), Late):
             yield f"sweeping {name} changes only a param; to use it, write {name}: ${{{{ {name} }}}}"
-    exact = [upload.to for plan in plans for upload in plan.uploads if upload.exact]
-    if len(set(exact)) < len(exact):
-        yield document.place_of("upload").say(
-            "with `exact`, the points overwrite each other; add ${{ label }}"
-        )

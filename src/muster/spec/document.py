@@ -6,7 +6,7 @@ import codecs
 import datetime
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from muster.record.errors import MusterError
@@ -50,6 +50,17 @@ class Node(NamedTuple):
 
     def _nearest(self, keys: tuple[str, ...]) -> Node:
         return self.get(*keys[:-1]) or self._nearest(keys[:-1])
+
+
+def items_of(node: Node | None) -> list[Node]:
+    """A list's items; one value stands for a list of one."""
+    if node is None:
+        return []
+    return node.value if isinstance(node.value, list) else [node]
+
+
+def entries_of(node: Node | None) -> Iterable[tuple[str, Node]]:
+    return node.value.items() if node and isinstance(node.value, dict) else ()
 
 
 def from_python(value: Any, place: Place, *, literal: bool = False, depth: int = 0) -> Node:

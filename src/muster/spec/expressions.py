@@ -58,6 +58,11 @@ class Expression:
             raise self.error(str(problem).replace("Spelled", "")) from None
         return value
 
+    @property
+    def names(self) -> set[str]:
+        """Those that it may read, whichever branch it takes."""
+        return _free_names(self._tree)
+
     def error(self, problem: object) -> MusterError:
         return self.place.error(f"in `{brief(self.text)}`: {problem}")
 
@@ -91,6 +96,19 @@ def _parse(text: str) -> ast.expr:
             if name not in FUNCTIONS:
                 raise Invalid(unknown("function", name, FUNCTIONS))
     return tree
+
+
+def _free_names(node: ast.AST) -> set[str]:
+    if isinstance(node, ast.Name):
+        return {node.id}
+    if isinstance(node, ast.ListComp | ast.GeneratorExp):
+        names = _free_names(node.elt)
+        for loop in reversed(node.generators):
+            inside = names.union(*map(_free_names, loop.ifs))
+            names = (inside - _free_names(loop.target)) | _free_names(loop.iter)
+        return names
+    calls_function = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+    return set().union(*map(_free_names, list(ast.iter_child_nodes(node))[calls_function:]))
 
 
 class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from muster.record.errors import MusterError
-from muster.spec import sbatch
-from muster.spec.document import Node, from_python, parse_yaml, read_text
-from muster.spec.keys import JOB
-from muster.spec.problems import Place, nearest
+from muster.spec import leaks, sbatch
+from muster.spec.document import Node, entries_of, from_python, parse_yaml, read_text
+from muster.spec.keys import COMMAND_KEYS, JOB
+from muster.spec.kinds import given
+from muster.spec.problems import Place
 from muster.spec.values import from_word
 
 _PROGRAM_SUFFIXES = (".py", ".sh", ".bash")
-_COMMAND_KEYS = ("run", "setup", "command", "on_success", "on_failure", "always")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -29,15 +28,21 @@ class Job:
     _folder: str  # what relative paths start from
     _default_name: str
     _arguments: Node | None = None  # the words after --
-    _warnings: tuple[str, ...] = ()
+    _overrides: Mapping[str, Place] = dataclasses.field(default_factory=dict)  # params from flags or Python
+    _undeclared: frozenset[str] = frozenset()  # those of them that the job did not have
     _script: sbatch.ScriptJob | None = None
 
     def __post_init__(self) -> None:
+        self._check_secrets(self._document, os.environ)
         JOB.bind(self._document, "")
         if self._script:
             self._script.check(self._document)
         elif sbatch.asks_for_script(self._document):
             raise self._document.place_of("sbatch").error("write it in the job file, beside `run`")
+
+    def _check_secrets(self, document: Node, environ: Mapping[str, str]) -> None:
+        secrets = leaks.Secrets(leaks.declared(document), environ)
+        secrets.check_job(document, self._arguments, self._script.script if self._script else None)
 
     def __repr__(self) -> str:
         return f"<Job {self.path or self._default_name}>"
@@ -93,11 +98,12 @@ def override(
     assignments: Sequence[str] = (),
     env: Sequence[str] = (),
     params: Sequence[str] = (),
+    param_values: Mapping[str, object] | None = None,
     sweep: Sequence[str] = (),
     args: Sequence[str] = (),
 ) -> Job:
-    """The job with the command line's flags laid over it. A setting of None is not given."""
-    document, warnings = job._document, list(job._warnings)
+    """The job with the command line's flags laid over it. A setting or a value of None is not given."""
+    document = job._document
     for key, text in _pairs("--set", "KEY=VALUE", assignments):
         document = _with(document, key.split("."), _assigned(key, text))
     for key, value in (settings or {}).items():
@@ -109,14 +115,27 @@ def override(
     for name, text in _pairs("--env", "NAME=VALUE", env):
         document = _with(document, ["env", name], Node(text, "--env"))
     for name, text in _pairs("--param", "NAME=VALUE", params):
-        warnings += _misspelt(document, "--param", name)
-        document = _with_param(document, name, text)
+        document = _with_param(document, [name], _typed(document, name, text))
+    for name, value in given(param_values).items():
+        document = _with_param(document, name.split("."), from_python(value, Place("params")))
     for name, text in _pairs("--sweep", "NAME=A,B,C", sweep):
-        warnings += _misspelt(document, "--sweep", name)
         values = [Node(from_word(word), "--sweep") for word in text.split(",")] if text else []
         document = _with(document, ["sweep", "grid", name], Node(values, "--sweep"))
     arguments = from_python(list(args), Place("the words after --")) if args else job._arguments
-    return dataclasses.replace(job, _document=document, _arguments=arguments, _warnings=tuple(warnings))
+    before = dict(entries_of(job._document.get("params")))
+    changed = {
+        name: node.place()
+        for name, node in entries_of(document.get("params"))
+        if node is not before.get(name)
+    }
+    new = {name for name in changed if name not in before and not job._document.get("sweep", "derive", name)}
+    return dataclasses.replace(
+        job,
+        _document=document,
+        _arguments=arguments,
+        _overrides={**job._overrides, **changed},
+        _undeclared=job._undeclared | new,
+    )
 
 
 def _is_file_name(word: str) -> bool:
@@ -141,21 +160,26 @@ def _assigned(key: str, text: str) -> Node:
         try:
             return parse_yaml(text, "--set", numbered=False)
         except MusterError as error:
-            if key.rpartition(".")[2] not in _COMMAND_KEYS:  # bash may start so: "$PYTHON" train.py
+            if key.rpartition(".")[2] not in COMMAND_KEYS:  # bash may start so: "$PYTHON" train.py
                 raise MusterError(str(error).replace("--set", f"--set {key}", 1)) from None
     return Node(from_word(text), "--set")
 
 
-def _with_param(document: Node, name: str, text: str) -> Node:
+def _typed(document: Node, name: str, text: str) -> Node:
     declared = document.get("params", name)
     if declared and isinstance(declared.value, list | dict) and text.startswith(("[", "{")):
-        node = parse_yaml(text, "--param", numbered=False)
-    else:
-        node = Node(from_word(text), "--param")
+        return parse_yaml(text, "--param", numbered=False)
+    return Node(from_word(text), "--param")
+
+
+def _with_param(document: Node, path: Sequence[str], node: Node) -> Node:
+    name, *inside = path
+    if inside:
+        return _with(document, ["params", *path], node)
     if document.get("sweep", "grid", name):
         return _with(document, ["sweep", "grid", name], node.holding([node]))
     if section := _sections_with(document, name):
-        raise MusterError(f"--param {name}: sweep.{section[0]} sets it; change that with --set")
+        raise MusterError(f"{node.source} {name}: sweep.{section[0]} sets it; change that with --set")
     if document.get("sweep", "derive", name):
         document = _with(document, ["sweep", "derive", name], node.holding(None))
     return _with(document, ["params", name], node)
@@ -166,17 +190,3 @@ def _sections_with(document: Node, name: str) -> list[str]:
     points = document.get("sweep", "points")
     in_points = points and isinstance(points.value, list) and any(point.get(name) for point in points.value)
     return ["zip"] * bool(document.get("sweep", "zip", name)) + ["points"] * bool(in_points)
-
-
-def _misspelt(document: Node, flag: str, name: str) -> list[str]:
-    sections = (document.get("params"), document.get("sweep", "grid"))
-    declared = [key for node in sections if node and isinstance(node.value, dict) for key in node.value]
-    guess = None if name in declared or _mentions(document, name) else nearest(name, declared)
-    return [f"{flag} {name}: the job has no such param; did you mean {guess!r}?"] if guess else []
-
-
-def _mentions(node: Node, name: str) -> bool:
-    if isinstance(node.value, list | dict):
-        items = node.value.values() if isinstance(node.value, dict) else node.value
-        return any(_mentions(item, name) for item in items)
-    return isinstance(node.value, str) and bool(re.search(rf"\{{\{{[^}}]*\b{re.escape(name)}\b", node.value))

@@ -16,6 +16,7 @@ from muster.spec.kinds import Bash, Command, Data, Folder, Kind, ListOf, MapOf, 
 from muster.spec.problems import Invalid, brief
 from muster.spec.templates import OPENING, Template
 
+COMMAND_KEYS = ("run", "setup", "command", "on_success", "on_failure", "always")
 RUNTIMES = ("auto", "docker", "podman", "apptainer", "singularity", "enroot", "pyxis")
 
 
@@ -147,7 +148,9 @@ def _probe(command: shell.Command | None = None, **keys: Any) -> Probe:
 
 
 def _retry(**keys: Any) -> Retry:
-    return Retry(**{"causes": list(states.INFRASTRUCTURE_CAUSES), **keys})
+    causes = dict.fromkeys([*states.INFRASTRUCTURE_CAUSES, *keys.pop("causes", ())])
+    removed = keys.pop("except", ())
+    return Retry(causes=[cause for cause in causes if cause not in removed], **keys)
 
 
 def _results(**keys: Any) -> Results:
@@ -184,6 +187,7 @@ TYPED_GPUS = Scalar(
 )
 PROCS = whole(1, 4096)
 ENV = MapOf(_variable, Scalar(_variable_value))
+CAUSES = ListOf(choice("cause", [cause for cause in states.CAUSES if cause != "cancelled"]))
 SECRETS = ListOf(Scalar(_secret))
 
 CONTAINER = Section(
@@ -292,7 +296,8 @@ JOB = Section(
         "retry": Section(
             {
                 "max": whole(0, 10_000).described("Attempts after the first."),
-                "causes": ListOf(choice("cause", [cause for cause in states.CAUSES if cause != "cancelled"])),
+                "causes": CAUSES.described("Retry these too, beside the infrastructure causes."),
+                "except": CAUSES.described("Never retry these."),
                 "backoff": DURATION.described("The wait before the first retry."),
             },
             short="max",

@@ -11,13 +11,14 @@ import string
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from muster.spec.credentials import is_credential
+from muster.spec.leaks import Secrets
 from muster.spec.problems import Invalid, nearest, unknown
 from muster.spec.values import SpelledTruth, as_text, describe, number_or_text
 
 MAX_LENGTH = 200_000  # of a text or a list
 MAX_BITS = 1024
 
-_SHORTEST_SECRET = 8  # a shorter one turns up inside other values by chance
 _REQUIRED = object()
 _TEXTS = (str, SpelledTruth)
 _SCALARS = (str, int, float)
@@ -26,12 +27,12 @@ _SCALARS = (str, int, float)
 class Environment:
     """`env`: the submitter's variables, less the job's secrets."""
 
-    def __init__(self, environ: Mapping[str, str], secrets: Iterable[str]) -> None:
+    def __init__(self, environ: Mapping[str, str], secrets: Secrets) -> None:
         self._environ = environ
-        self._secrets = {name.removesuffix("?") for name in secrets}
+        self._secrets = secrets
 
     def get(self, name: str, default: Any = _REQUIRED) -> Any:
-        if name in self._secrets:
+        if name in self._secrets.names:
             raise Invalid(f"{name} is a secret, which no expression may read; the task has it as ${name}")
         value = self._environ.get(name)
         if value is None and default is _REQUIRED:
@@ -40,10 +41,13 @@ class Environment:
             raise Invalid(f"the environment variable {name} is not set; {advice}")
         if value is None:
             return default
-        for secret in self._secrets:
-            hidden = self._environ.get(secret, "")
-            if len(hidden) >= _SHORTEST_SECRET and hidden in value:
-                raise Invalid(f"{name} holds the value of the secret {secret}, which no expression may read")
+        if secret := self._secrets.held_by(value):
+            raise Invalid(f"{name} holds the value of the secret {secret}, which no expression may read")
+        if is_credential(name, value):
+            raise Invalid(
+                f"{name} holds a credential, which would be stored with the run; "
+                f'list it under `secrets`, and the task has it as "${name}"'
+            )
         return number_or_text(value)
 
     def __contains__(self, name: str) -> bool:

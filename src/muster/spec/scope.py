@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from muster.record.errors import MusterError
+from muster.spec import leaks
 from muster.spec.document import Node
 from muster.spec.expressions import Expression
 from muster.spec.keys import JOB
@@ -35,6 +36,8 @@ class Shared:
         paths: Mapping[str, str] | None = None,
     ) -> None:
         self.document = document
+        self.environ = environ
+        self.secrets = leaks.Secrets(leaks.declared(document), environ)
         self.keys: Mapping[str, Any] = {}
         self.params: Mapping[str, Any] = {}
         self.per_point: Collection[str] = _swept_names(document)
@@ -43,7 +46,7 @@ class Shared:
             "name": lambda scope: scope.key("name") or default_name,
             "date": lambda _: date,
             "paths": lambda _: dict(paths or {}),
-            "env": lambda scope: Environment(environ, scope.key("secrets") or ()),
+            "env": lambda scope: Environment(environ, self.secrets.with_names(scope.key("secrets") or ())),
         }
         self.keys = parts_of(JOB.bind(document, ""), Scope(self))
         self.params = parts_of(self.keys.get("params"), Scope(self))

@@ -37,6 +37,10 @@ class Site:
     whole_pool: bool = False  # the hosts were listed for this one job
     home: str | None = None  # the user's on a remote cluster, once it has been asked
 
+    @property
+    def takes_slurm_options(self) -> bool:
+        return self.cluster.backend == "slurm"
+
     def paths_from(self, folder: str) -> Paths:
         return Paths(folder, self.home) if self.home else _paths(self.cluster, folder, self.environ)
 

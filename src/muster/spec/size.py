@@ -8,7 +8,7 @@ from muster.record.plan import Replica
 from muster.spec import placement
 from muster.spec.kinds import given, parts_of
 from muster.spec.placement import Demand
-from muster.spec.problems import Invalid
+from muster.spec.problems import Invalid, Place
 from muster.spec.scope import Scope
 from muster.spec.site import Site
 
@@ -18,6 +18,7 @@ class Size(NamedTuple):
     gpus_per_node: int | None
     replicas: dict[str, list[Replica]]  # of each service
     gpu_type: str | None = None
+    pool: int | None = None  # the hosts that it would take without its services, where `nodes` is not given
 
 
 def nodes_of(scope: Scope, site: Site) -> int:
@@ -37,10 +38,7 @@ def gpus_of(scope: Scope, site: Site) -> int:
 def size_of(scope: Scope, site: Site) -> Size:
     document, cluster = scope.shared.document, site.cluster
     nodes, gpus, demands = scope.key("nodes"), _gpu_count(scope), _demands(scope)
-    if gpus and cluster.gpus_per_node is not None and gpus > cluster.gpus_per_node:
-        raise document.place_of("gpus_per_node").error(
-            f"the job needs {gpus} GPUs on a node, and {cluster.name} has {cluster.gpus_per_node}"
-        )
+    check_gpus(gpus, site, document.place_of("gpus_per_node"))
     size = _layout(scope, site, demands, nodes, gpus)
     if cluster.backend == "ssh" and size.nodes > len(cluster.hosts):
         why = "" if nodes else f" ({placement.arithmetic(demands)}, at most {size.gpus_per_node or 0} a node)"
@@ -48,6 +46,14 @@ def size_of(scope: Scope, site: Site) -> Size:
             f"the job needs {size.nodes} nodes{why}, and {cluster.name} has {len(cluster.hosts)}"
         )
     return size._replace(gpu_type=scope.key("gpus_per_node").type) if gpus else size
+
+
+def check_gpus(gpus: int | None, site: Site, place: Place) -> None:
+    cluster = site.cluster
+    if gpus and cluster.gpus_per_node is not None and gpus > cluster.gpus_per_node:
+        raise place.error(
+            f"the job needs {gpus} GPUs on a node, and {cluster.name} has {cluster.gpus_per_node}"
+        )
 
 
 def _gpu_count(scope: Scope) -> int | None:
@@ -58,14 +64,16 @@ def _gpu_count(scope: Scope) -> int | None:
 def _layout(
     scope: Scope, site: Site, demands: tuple[Demand, ...], nodes: int | None, gpus: int | None
 ) -> Size:
+    pool = len(site.cluster.hosts) if site.whole_pool and not scope.shared.per_point and not nodes else None
     if not demands:
-        whole_pool = site.whole_pool and not scope.shared.per_point
-        return Size(nodes or (len(site.cluster.hosts) if whole_pool else 1), gpus or None, {})
+        return Size(nodes or pool or 1, gpus or None, {})
+    if pool and scope.key("per") in ("node", "rank"):
+        nodes = pool
     try:
         found = placement.place(demands, nodes, site.cluster.gpus_per_node if gpus is None else gpus)
     except Invalid as problem:
         raise scope.shared.document.place_of("services").error(problem) from None
-    return Size(found.nodes, gpus or found.gpus_per_node or None, found.replicas)
+    return Size(found.nodes, gpus or found.gpus_per_node or None, found.replicas, pool=pool)
 
 
 def _demands(scope: Scope) -> tuple[Demand, ...]:

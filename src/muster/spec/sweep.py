@@ -32,7 +32,7 @@ Axis = list[Mapping[str, Any]]  # a point takes one mapping from each axis
 class Sweep:
     points: list[Scope]  # each knows its label
     has_axes: bool = False  # false for a single run
-    swept: list[str] = field(default_factory=list)
+    swept: dict[str, Place] = field(default_factory=dict)
     derived: list[str] = field(default_factory=list)
     removed: list[tuple[str, int]] = field(default_factory=list)
     max_running: int | None = None
@@ -124,7 +124,7 @@ def _items(node: Node, key: str, base: Scope) -> list[Node]:
     return node.value if isinstance(node.value, list) else [node]
 
 
-def _distinct_names(axes: Sequence[tuple[Place, Axis]], derive: Mapping[str, Expression]) -> list[str]:
+def _distinct_names(axes: Sequence[tuple[Place, Axis]], derive: Mapping[str, Expression]) -> dict[str, Place]:
     owners: dict[str, Place] = {}
     for place, axis in axes:
         for name in dict.fromkeys(name for part in axis for name in part):
@@ -134,7 +134,7 @@ def _distinct_names(axes: Sequence[tuple[Place, Axis]], derive: Mapping[str, Exp
     for name, expression in derive.items():
         if name in owners:
             raise expression.place.error(f"{name!r} is also set by {owners[name].key}")
-    return list(owners)
+    return owners
 
 
 def _label(sweep: Sweep) -> None:

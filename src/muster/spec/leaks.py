@@ -1,0 +1,155 @@
+"""Keeps the values of secrets out of a job, since all of a job is stored and shown.
+
+What the user wrote is searched before anything else reads it, so that no other error can quote the value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from muster.record.errors import MusterError
+from muster.record.plan import Script
+from muster.spec import credentials
+from muster.spec.document import Node, entries_of, items_of
+from muster.spec.problems import Place
+
+# Shorter values, such as `test`, turn up in commands by chance. Those under 8 do so inside words.
+_SHORTEST = 6
+_SHORTEST_INSIDE_A_WORD = 8
+_NAMED = (("env",), ("params",), ("grid",), ("zip",))  # where the key says what its value is
+
+_IN_BASH = 'write "$NAME" in its place'
+_ELSEWHERE = 'leave it out here: tasks have the variable, and `run` and `setup` can use "$NAME"'
+_IN_ARGUMENT = (
+    "let the task's own shell fill it in, as in bash -c 'PROGRAM \"$NAME\"', or write `run` as bash text"
+)
+_IN_ENV = 'leave it out here: tasks have the variable, and `setup` can rename it with export OTHER="$NAME"'
+IN_TEMPLATE = 'leave it out here, and let the program read "$NAME", or have `setup` write the file'
+
+
+def declared(document: Node) -> list[str]:
+    """The secrets that the job, its services and its uploads name. The document may still be invalid."""
+    services = [service for _, service in entries_of(document.get("services"))]
+    owners = [document, *services, *items_of(document.get("upload"))]
+    return [str(name.value).strip() for owner in owners for name in items_of(owner.get("secrets"))]
+
+
+class Secrets:
+    def __init__(self, names: Iterable[str], environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self.names = {name.removesuffix("?") for name in names}
+        values = {name: environ.get(name, "").strip() for name in sorted(self.names)}
+        self._patterns = {name: _pattern(value) for name, value in values.items() if len(value) >= _SHORTEST}
+
+    def with_names(self, names: Iterable[str]) -> Secrets:
+        """For names that an expression gave."""
+        more = {name.removesuffix("?") for name in names} - self.names
+        return Secrets(self.names | more, self._environ) if more else self
+
+    def held_by(self, text: str) -> str | None:
+        """The name of a secret whose value is in the text."""
+        return next((name for name, pattern in self._patterns.items() if pattern.search(text)), None)
+
+    def check_job(self, document: Node, arguments: Node | None, script: Script | None) -> None:
+        self._check_node(document)
+        if arguments:
+            self._check_node(arguments)
+        if script:  # it runs unchanged, so only what was declared is held against it
+            self.check_text(script.text, Place(script.name, 1), _IN_BASH, count_lines=True, undeclared=False)
+
+    def _check_node(self, node: Node, path: tuple[str, ...] = (), *, is_argument: bool = False) -> None:
+        if isinstance(node.value, dict):
+            for key, item in node.value.items():
+                if path or not key.startswith("x-"):
+                    self.check_text(key, item.place(".".join(path)), _advice(path))
+                    self._check_node(item, (*path, key))
+        elif isinstance(node.value, list):
+            for item in node.value:
+                self._check_node(item, path, is_argument=path[-1:] in ((), ("run",), ("command",)))
+        elif node.value is not None:
+            place = node.place(".".join(path)).below(node.block)
+            advice = _advice(path, is_argument)
+            self.check_text(
+                str(node.value), place, advice, count_lines=node.block, undeclared=not node.literal
+            )
+            if path[-2:-1] in _NAMED and not node.literal and _is_credential(path[-1], str(node.value)):
+                name = path[-1] if path[-2] == "env" else path[-1].upper()
+                raise place.error(
+                    f"this is a credential, which would be stored with the run; export {name} where you "
+                    f'submit, write `secrets: [{name}]` in its place, and the tasks have it as "${name}"'
+                )
+
+    def check_text(
+        self, text: str, place: Place, advice: str, *, count_lines: bool = False, undeclared: bool = True
+    ) -> None:
+        """`advice` says what to write, with NAME for the variable."""
+
+        def refusal(found: re.Match[str], problem: str) -> MusterError:
+            return place.below(text.count("\n", 0, found.start()) if count_lines else 0).error(problem)
+
+        for name, pattern in self._patterns.items():
+            if found := pattern.search(text):
+                problem = f"this holds the value of the secret {name}, which would be stored with the run"
+                raise refusal(found, f"{problem}; {advice.replace('NAME', name)}")
+        if undeclared and (token := credentials.written_out(text)):
+            problem = "this holds a credential, which would be stored with the run"
+            raise refusal(token, f"{problem}; export it as NAME, add `secrets: [NAME]`, and {advice}")
+
+    def check_computed(self, keys: Mapping[str, Any], document: Node) -> None:
+        """What expressions made of the job's keys, or a cluster added to them."""
+        for key, value in keys.items() if self._patterns else ():
+            self.check_text("\0".join(_texts(value)), document.place_of(key), _ELSEWHERE, undeclared=False)
+
+    @contextlib.contextmanager
+    def masked_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MusterError as error:
+            for pattern in self._patterns.values():
+                error.args = (pattern.sub("***", str(error)),)
+            raise
+
+
+def _is_credential(name: str, value: str) -> bool:
+    return "${{" not in value and credentials.is_credential(name, value)
+
+
+def _advice(path: tuple[str, ...], is_argument: bool = False) -> str:
+    if is_argument:
+        return _IN_ARGUMENT
+    if path[-2:-1] == ("env",):
+        return _IN_ENV
+    if path[-1:] in (("secrets",), ("pass_env",)):
+        return "give the variable's name alone: NAME"
+    return (
+        _IN_BASH if path[-1:] in (("run",), ("setup",), ("command",)) or "hooks" in path[:1] else _ELSEWHERE
+    )
+
+
+def _pattern(value: str) -> re.Pattern[str]:
+    """The value as it is, in a URL, and as bash wants it in either kind of quotes."""
+    forms = (
+        value,
+        quote(value, safe="", errors="replace"),
+        value.replace("'", "'\\''"),
+        re.sub(r'([\\"$`])', r"\\\1", value),
+    )
+    either = "|".join(map(re.escape, dict.fromkeys(forms)))
+    return re.compile(either if len(value) >= _SHORTEST_INSIDE_A_WORD else rf"(?<!\w)(?:{either})(?!\w)")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if dataclasses.is_dataclass(value):
+        value = list(vars(value).values())
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif value is not None:
+        yield str(value)
