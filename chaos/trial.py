@@ -142,6 +142,7 @@ class Trial:
             job["retry"] = {"max": scenario.retries, "causes": _RETRIED, "backoff": "0.2s"}
         if scenario.runs > 1:
             job["sweep"] = {"grid": {"point": list(range(scenario.runs))}, "max_running": 2}
+            job.setdefault("env", {})["POINT"] = "${{ point }}"
         if scenario.container:
             job["container"] = {"image": images.for_podman(self.site, self.hosts), "runtime": "podman"}
         seat.write("clusters.yaml", json.dumps({"clusters": {"lab": cluster}}))

@@ -61,6 +61,7 @@ def test_max_running_holds_across_sizes(cluster):
         nodes: ${{{{ n }}}}
         per: job
         sweep: {{grid: {{n: [1, 2], seed: [1, 2, 3]}}, max_running: 2}}
+        env: {{SEED: '${{{{ seed }}}}'}}
         run: {TIMED}
     """
     cluster.muster("wait", submit(cluster, job))
@@ -69,7 +70,9 @@ def test_max_running_holds_across_sizes(cluster):
 
 def test_cancel_takes_the_whole_sweep(cluster):
     name = submit(
-        cluster, f"sweep: {{grid: {{n: [1, 2, 3, 4, 5]}}, max_running: 2}}\nrun: {sleeper(cluster)}\n"
+        cluster,
+        "sweep: {grid: {n: [1, 2, 3, 4, 5]}, max_running: 2}\nenv: {N: '${{ n }}'}\n"
+        f"run: {sleeper(cluster)}\n",
     )
     wait_until(lambda: len(asleep(cluster)) == 2)
     assert cluster.json("rerun", name) == []
@@ -83,6 +86,7 @@ def test_points_fill_the_pool_on_disjoint_gpus(ssh):
     job = """
         gpus_per_node: 2
         sweep: {grid: {n: [1, 2, 3, 4, 5]}}
+        env: {N: '${{ n }}'}
         run: echo $(hostname):$CUDA_VISIBLE_DEVICES >> ledger; until [ -e go ]; do sleep 0.05; done
     """
     name = submit(ssh, job)
@@ -114,7 +118,7 @@ def test_a_thousand_points_take_a_handful_of_calls(slurm):
         nodes: ${{{{ n }}}}
         slurm: {{hold: true}}
         sweep: {{grid: {{seed: {list(range(500))}, n: [1, 2]}}}}
-        run: 'true'
+        run: 'true ${{{{ seed }}}}'
     """
     name = submit(slurm, job, env=spy_on(slurm, "sbatch"))
     assert calls(slurm) == ["sbatch"] * 2

@@ -53,9 +53,24 @@ def judge(
                 verdict.cause, verdict.evidence, verdict.advice = cause, evidence, advice(cause)
     elif first:
         verdict = _from_logs(first, ends, attempt, launcher_log, signatures)
+        _add_keepers_findings(verdict, ends)
     verdict = verdict or Verdict("failed", "unknown", advice=advice("unknown"))
     verdict.exit_code = (first.exit_code if first else 0) or 1
     return verdict
+
+
+def _add_keepers_findings(verdict: Verdict, ends: Sequence[TaskEnd]) -> None:
+    """An OOM kill outweighs whatever the survivors printed."""
+    blamed = next((end for end in ends if end.name == verdict.task), None)
+    starved = next((end for end in (blamed, *ends) if end and end.oom_kills), None)
+    if starved:
+        if starved is not blamed:
+            verdict.rank, verdict.host, verdict.task = starved.rank, starved.host, starved.name
+        count = "a process" if starved.oom_kills == 1 else f"{starved.oom_kills} processes"
+        verdict.cause, verdict.advice = "host_oom", advice("host_oom")
+        verdict.evidence = f"the job's memory ran out on {starved.host}, and the kernel killed {count}"
+    if blamed and blamed.hidden:
+        verdict.evidence = f"{verdict.evidence} ({blamed.hidden})"
 
 
 def _from_logs(
@@ -68,7 +83,7 @@ def _from_logs(
     from muster.diagnosis.log import LogReader  # compiles patterns, which a run that succeeds never needs
 
     reader = LogReader(signatures)
-    end, found = first, _read_task(reader, attempt, first, tail(attempt.log(first.name), _FIRST_LOG_BYTES))
+    end, found = first, _read_task(reader, attempt, first, _output(attempt, first, _FIRST_LOG_BYTES))
     if _may_be_echo(first, found):
         peers = [peer for peer in ends if peer is not first]
         end, found = _root_among(reader, attempt, peers) or (end, found)
@@ -105,7 +120,7 @@ def _root_among(
             return peer, None
         if peer.stopped is None and not peer.exit_code:
             continue
-        log = tail(attempt.log(peer.name), size)
+        log = _output(attempt, peer, size)
         likeness = (_likeness(log, size), peer.exit_code, peer.stopped)
         if likeness not in seen:  # thousands of peers say the same few things
             seen.add(likeness)
@@ -121,6 +136,13 @@ def _is_weaker(found: Finding, exit_weight: Weight) -> bool:
     if found.cause == "environment" and not found.clue.exception:  # a missing command sends no signal
         return exit_weight > Weight.SYMPTOM
     return found.clue.weight < exit_weight
+
+
+def _output(attempt: AttemptFolder, end: TaskEnd, size: int) -> bytes:
+    """What a shell went on to print says nothing of a death that it hid."""
+    if end.hidden_output is None:
+        return tail(attempt.log(end.name), size)
+    return end.hidden_output.encode(errors="replace")[-size:]
 
 
 def _read_task(reader: LogReader, attempt: AttemptFolder, end: TaskEnd, log: bytes) -> Finding | None:
@@ -204,12 +226,13 @@ def _follow_accusation(verdict: Verdict, found: Finding, ends: Sequence[TaskEnd]
 def _last_words(attempt: AttemptFolder, end: TaskEnd) -> str:
     """Evidence for a failure that no signature knows: the status, and the last line that was printed."""
     ending = f"{end.name} {statuses.describe(end.exit_code)}"
-    lines = uncoloured(tail(attempt.log(end.name), 4096)).decode(errors="replace").strip().splitlines()
+    lines = uncoloured(_output(attempt, end, 4096)).decode(errors="replace").strip().splitlines()
     return f"{ending} after: {lines[-1].strip()}" if lines else ending
 
 
 def quoted_line(evidence: str) -> str:
     """The part of a verdict's evidence that stands in the log."""
+    evidence = re.sub(r" \([^()]* hid that by exiting 0\)$", "", evidence)
     return re.sub(r"^\S+ (exited with status \d+|was killed by \w+) after: ", "", evidence)
 
 

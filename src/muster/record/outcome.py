@@ -23,6 +23,9 @@ class TaskEnd:
     fault: str | None = None  # a cause that the keeper knows for certain, such as `disk`
     message: str | None = None  # the keeper's evidence for `fault`
     time: float = 0.0  # by its host's clock
+    oom_kills: int = 0  # how many of its processes the kernel killed for memory
+    hidden: str | None = None  # which command died, although the task's shell exited 0
+    hidden_output: str | None = None  # that command's last output, which is diagnosed in place of the log
 
 
 @dataclass

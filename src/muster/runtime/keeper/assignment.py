@@ -82,7 +82,9 @@ class Assignment:
         wanted = (name for name in os.environ if name.startswith(("SLURM_", "PMI_", "PMIX_")))
         return {name: os.environ[name] for name in wanted if name not in ("SLURM_JWT", "SLURM_CONF")}
 
-    def record_end(self, code: int, stopped: str | None, fault: tuple[str, str] | None) -> Message:
+    def record_end(
+        self, code: int, stopped: str | None, fault: tuple[str, str] | None, **findings: object
+    ) -> Message:
         """Write the task's `TaskEnd`, which outlasts the conductor. A negative code is a signal."""
         end = {
             "name": self.name,
@@ -96,6 +98,7 @@ class Assignment:
             "fault": fault[0] if fault else None,
             "message": mask(fault[1], self.secret_values) if fault else None,
             "time": time.time(),
+            **findings,
         }
         with contextlib.suppress(OSError):  # on a full disk the conductor must still hear of it
             self._mask_error_file()
