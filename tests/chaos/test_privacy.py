@@ -71,7 +71,7 @@ def test_another_user_can_neither_stop_nor_feed_a_run(lab, stranger, backend, um
             code: src
             nodes: 2
             sweep: {grid: {point: [1]}}
-            run: [sh, tools/work.sh]
+            run: [sh, tools/work.sh, '${{ point }}']
             """,
         )
         submit = f'umask {umask}; exec "$0" submit job.yaml --on lab'

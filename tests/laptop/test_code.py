@@ -36,7 +36,8 @@ def test_the_example_trains_in_containers_from_a_laptop_on_the_code_that_was_sub
 
 def test_one_copy_serves_a_sweep_its_retries_and_a_rerun(local):
     local.write("program.sh", 'echo frozen "$PWD"; exit 1')
-    job = "code: .\nsweep: {grid: {n: [1, 2]}}\nretry: {max: 1, causes: [user_error]}\nrun: sh program.sh"
+    job = "code: .\nsweep: {grid: {n: [1, 2]}}\nretry: {max: 1, causes: [user_error]}\n"
+    job += "run: sh program.sh ${{ n }}"
     sweep = local.muster("submit", local.write("job.yaml", job), "--on=local").stdout.strip()
     local.write("program.sh", "echo edited")
     local.muster("wait", sweep, check=False)

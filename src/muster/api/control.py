@@ -57,7 +57,9 @@ class Cancelling(Watch):
     def look(self) -> list[Seen]:
         runs = super().look()
         if time.monotonic() - self._asked > _REMINDER:
-            live = (Selection(run.submission, [run.index]) for run in runs if not run.record.done)
+            # Not those with a verdict: that would stop the hooks that the cancel itself set off.
+            unended = (run for run in runs if run.record.state in ("queued", "running"))
+            live = (Selection(run.submission, [run.index]) for run in unended)
             with contextlib.suppress(Unreachable):
                 cancel(home.merge(live))
             self._asked = time.monotonic()

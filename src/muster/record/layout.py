@@ -82,6 +82,22 @@ class RunFolder:
     def claim(self, launch: int, turn: int) -> str:
         return f"{self.path}/claim-{launch}.{turn}.json"
 
+    def claims(self, launch: int) -> list[int]:
+        """The turns that have been claimed, oldest first."""
+        return sorted(map(int, _stems(self.path, f"claim-{launch}.", ".json")))
+
+    def drafts(self, launch: int, turn: int) -> str:
+        """A turn writes through this folder, so removing it silences that turn."""
+        return f"{self.path}/.turn-{launch}.{turn}"
+
+    def open_turns(self) -> list[tuple[int, int]]:
+        """The launch and number of each turn that can still write."""
+        stems = (stem.partition(".") for stem in _stems(self.path, ".turn-", ""))
+        return [(int(launch), int(turn)) for launch, _, turn in stems]
+
+    def hook_stop_request(self, launch: int, hook: str) -> str:
+        return f"{self.path}/stop-{launch}.{hook}.json"
+
     def stop_request(self, launch: int) -> str:
         return f"{self.path}/stop-{launch}.json"
 

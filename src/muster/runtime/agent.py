@@ -93,11 +93,7 @@ class Agent:
         return self.reader.is_tending(self.store(folder))
 
     def is_removed(self, folder: str) -> bool:
-        try:
-            os.stat(SubmissionFolder(folder).record)
-        except FileNotFoundError:
-            return True
-        return False
+        return not files.exists(SubmissionFolder(folder).record)
 
     def cancel(self, folder: str, indices: list[int] | None) -> None:
         control.cancel(self.store(folder), indices)
@@ -118,6 +114,7 @@ class Agent:
         """Each run's (attempt, task, size), in order."""
 
         def size(path: str) -> int:
+            files.look_again(path)
             try:
                 with open(path, "rb", buffering=0) as log:  # opening makes NFS look again; stat does not
                     return os.fstat(log.fileno()).st_size
@@ -141,7 +138,8 @@ class Agent:
         }
 
     def read(self, path: str, offset: int, size: int = _READ_LIMIT) -> bytes:
-        with open(path, "rb", buffering=0) as file:
+        files.look_again(path)
+        with open(path, "rb", buffering=0, opener=files.opener) as file:
             return os.pread(file.fileno(), min(size, _READ_LIMIT), offset)
 
     def listing(self, folder: str, leave_out: list[str]) -> list[tuple[str, int, float]]:
@@ -149,7 +147,9 @@ class Agent:
         from muster.runtime.transfer import walk
 
         found = []
+        files.look_again(folder)
         for name in walk(folder, leave_out):
+            files.look_again(f"{folder}/{name}")
             with contextlib.suppress(FileNotFoundError):
                 stat = os.stat(f"{folder}/{name}")
                 found.append((name, stat.st_size, stat.st_mtime))

@@ -24,7 +24,7 @@ def without_checkpoints(plan: Plan, output: str | None = None) -> list[str]:
         return []
     import glob
 
-    from muster.runtime import checkpoints
+    from muster.record import checkpoints
 
     return list(map(glob.escape, checkpoints.paths(plan.checkpoints, output or plan.output)))
 
