@@ -319,3 +319,21 @@ def test_a_variable_that_extends_itself_draws_a_warning():
     env = {"PATH": "/opt/bin:$PATH", "LIB": "${LIB}:/opt", "A": "$AB", "PRICE": "$5"}
     warnings = compile_job({"run": "x", "env": env}).warnings
     assert [line.split(",")[0] for line in warnings] == ["env.PATH holds $PATH", "env.LIB holds $LIB"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"env": {"OUT": "$MUSTER_OUTPUT/model"}},
+        {"run": ["train", "--out", "${MUSTER_OUTPUT}"]},
+        {"services": {"a": {"run": ["serve", "log.dir=$MUSTER_OUTPUT/logs"]}}},
+    ],
+)
+def test_an_output_variable_that_no_shell_would_expand_is_refused(keys):
+    with pytest.raises(MusterError, match=r"would stay as it is; write \$\{\{ output \}\}"):
+        compile_job({"run": "x", **keys})
+
+
+@pytest.mark.parametrize("run", ["$MUSTER_OUTPUT/go", ["sh", "-ec", "$MUSTER_OUTPUT/go"]])
+def test_one_that_a_shell_expands_is_not(run):
+    assert plan_of({"run": run}).run.command[-1].endswith("$MUSTER_OUTPUT/go")

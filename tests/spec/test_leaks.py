@@ -116,6 +116,7 @@ def test_a_services_secret_cannot_also_be_under_its_env():
         ("env: {DATABASE: 'postgres://me:%s@db.example/x'}", "s3cr3tpw"),
         ("services: {a: {run: x, env: {AUTH_TOKEN: %s}}}", RANDOM),
         ("params: {api_key: %s}", RANDOM),
+        ("params: {k: %s}\nenv: {API_KEY: '${{ k }}'}", RANDOM),
         ("setup: hf auth login --token %s", HUB_TOKEN),
     ],
 )

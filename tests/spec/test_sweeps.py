@@ -97,8 +97,8 @@ def test_where_can_remove_points_that_the_cluster_cannot_hold():
 
 
 def test_sweeping_a_job_key_by_its_name_alone_draws_a_warning():
-    (warning,) = compile_job("run: x ${{ nodes }}", sweep=["nodes=1,2"]).warnings
-    assert "nodes: ${{ nodes }}" in warning
+    (warning,) = compile_job("run: x ${{ time }}", sweep=["time=1,2"]).warnings
+    assert "time: ${{ time }}" in warning
     compiled = compile_job("run: x\nnodes: ${{ nodes }}", sweep=["nodes=1,2"])
     assert ([plan.nodes for plan in compiled.plans], compiled.warnings) == ([1, 2], [])
 

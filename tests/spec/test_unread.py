@@ -123,3 +123,16 @@ def test_an_array_needs_no_expression_but_a_swept_script_does():
     assert len(compile_job(spec.load("array.sh"), on="slurm").plans) == 3
     assert plan_of(spec.load("array.sh"), on="slurm", params=["task=2"]).array_index == 2
     assert "nothing reads 'lr'" in refusal(spec.load("plain.sh"), on="slurm", sweep=["lr=1,2"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags"),
+    [
+        ("", {"sweep": ["nodes=1,2"]}),
+        ("nodes: 1", {"params": ["nodes=2"]}),
+        ("params: {nodes: 2}\nnodes: ${{ nodes }}", {"settings": {"nodes": 1}}),
+    ],
+)
+def test_expressions_never_see_another_size_than_the_job_has(keys, flags):
+    message = refusal(f"run: train --dp ${{{{ nodes * 8 }}}}\n{keys}", **flags)
+    assert "the job has 1, but expressions would see the param nodes=2" in message

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,14 +14,15 @@ from muster.record.errors import MusterError
 from muster.record.layout import SubmissionFolder
 from muster.record.plan import Container, Plan, Stop, Upload
 from muster.record.submission import run_id
-from muster.spec import env_faults, gpu_options, leaks, per, sbatch, size, sweep, unread
-from muster.spec.document import Node, read_text
+from muster.spec import gpu_options, leaks, per, sbatch, size, sweep, unread
+from muster.spec.document import read_text
 from muster.spec.groups import Groups
 from muster.spec.job import Job
 from muster.spec.keys import JOB
 from muster.spec.kinds import Late, ListOf, Scalar, given
 from muster.spec.paths import Paths
 from muster.spec.problems import Place
+from muster.spec.review import review
 from muster.spec.scalars import text
 from muster.spec.scope import Scope, Shared, Varies
 from muster.spec.site import Site
@@ -30,7 +31,6 @@ from muster.spec.values import as_json
 
 _ONCE_FOR_ALL = ("cluster", "code", "sweep", "params", "output")  # not read from a point's keys
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
-_SIZES = ("nodes", "gpus_per_node", "procs_per_node", "cpus_per_task", "time", "mem")
 _AS_GIVEN = (
     *("cpus_per_task", "mem", "interface", "tags", "pass_env", "secrets", "after"),
     *("checkpoints", "preflight", "retry", "results"),
@@ -97,8 +97,7 @@ def compile_job(
         for scope in expanded.points:
             with sweep.naming(scope):
                 plans.append(planner.plan(scope))
-    warnings = [*planner.check_params(plans[0]), *_warnings(shared.document, expanded, plans)]
-    _check_exact_uploads(shared.document, plans)
+    warnings = [*planner.check_params(plans), *review(shared.document, plans)]
     if job._script:
         sbatch.assign_wrappers(plans, folder)
     return Compiled(
@@ -195,15 +194,16 @@ class _Planner:
         self._check_secrets(plan, keys, scope)
         return plan
 
-    def check_params(self, plan: Plan) -> list[str]:
+    def check_params(self, plans: list[Plan]) -> list[str]:
         """Refuses params that change nothing, and returns warnings. Call it once the templates are read."""
         job, defaults = self._job, self._site.defaults
         reads = unread.Reads(self._document, job._arguments, self._templates.values())
         params = self._sweep.points[0].shared.params
         undeclared = {name for name in job._undeclared if not (defaults and defaults.get("params", name))}
         unread.check_overrides(job._overrides, params.keys() - undeclared, reads, self._sweep)
-        is_array = plan.array_index is not None  # Slurm's own variable hands its index to the script
-        return [] if is_array else list(unread.check_sweep(self._sweep, reads, params))
+        is_array = plans[0].array_index is not None  # Slurm's own variable hands its index to the script
+        warnings = [] if is_array else list(unread.check_sweep(self._sweep, reads, params))
+        return [*warnings, *unread.check_sizes(job._overrides, reads, self._sweep, plans)]
 
     def _settle_size(self, scope: Scope, keys: dict[str, Any]) -> size.Size:
         """The run's size. `keys` then agree with it, and have `gpus_per_node` as a number."""
@@ -283,12 +283,6 @@ class _Planner:
             "run": [keys.get("run"), scope.resolve(self._arguments)],
         }
         scope.shared.secrets.with_names(secrets.declared(plan)).check_computed(computed, self._document)
-        for group in plan.groups:
-            for name in secrets.names([*plan.secrets, *(group.secrets or ())]):
-                if name in group.env:
-                    raise self._document.place_of(*_env_key(self._document, group.name, name)).error(
-                        f"{name} is also under `secrets`; export it where you submit, and leave it out here"
-                    )
 
 
 def _passed_rendezvous(pass_env: Collection[str], environ: Mapping[str, str]) -> dict[str, str]:
@@ -298,37 +292,5 @@ def _passed_rendezvous(pass_env: Collection[str], environ: Mapping[str, str]) ->
     return {name: environ[name] for name in _RENDEZVOUS if name in pass_env and environ.get(name)}
 
 
-def _env_key(document: Node, group: str, name: str) -> tuple[str, ...]:
-    own = ("services", group, "env", name)
-    return own if document.get(*own) else own[2:]
-
-
-def _check_exact_uploads(document: Node, plans: list[Plan]) -> None:
-    owners: dict[tuple[str | None, str], Plan] = {}
-    for plan in plans:
-        for upload in (upload for upload in plan.uploads if upload.exact):
-            first = owners.setdefault((upload.endpoint_url, os.path.normpath(upload.to)), plan)
-            if first is not plan:
-                raise document.place_of("upload").error(
-                    f"with `exact`, the points {first.label} and {plan.label} would overwrite each other "
-                    f"at {upload.to}; add ${{{{ label }}}} to it"
-                )
-
-
 def _params(scope: Scope) -> dict[str, Any]:
     return {name: as_json(scope[name]) for name in (*scope.shared.params, *(scope.point or ()))}
-
-
-def _warnings(document: Node, expanded: sweep.Sweep, plans: list[Plan]) -> Iterator[str]:
-    environments = {(g.name, tuple(g.env.items())): g.env for plan in plans for g in plan.groups}
-    for (group, _), env in environments.items():
-        yield from env_faults.warnings(env)
-        yield from env_faults.unexpanded(env)
-        for name, value in env.items():
-            if secrets.looks_like_credential(name, value):
-                yield document.place_of(*_env_key(document, group, name)).say(
-                    "if this is a credential, list it under `secrets`: `env` is stored with the run"
-                )
-    for name in expanded.swept:
-        if name in _SIZES and not isinstance(expanded.points[0].shared.keys.get(name), Late):
-            yield f"sweeping {name} changes only a param; to use it, write {name}: ${{{{ {name} }}}}"

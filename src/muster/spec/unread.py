@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from muster.record.plan import Plan
 from muster.spec.document import Node, entries_of, items_of
 from muster.spec.expressions import Expression
 from muster.spec.keys import COMMAND_KEYS, JOB, Formula
-from muster.spec.kinds import template_in
+from muster.spec.kinds import Late, template_in
 from muster.spec.problems import Place, nearest
 from muster.spec.shell_lexer import SLOT, Context, Lexer
 from muster.spec.sweep import Sweep
 from muster.spec.templates import Template
 from muster.spec.values import as_text
+
+_BUILT_IN_SIZES = ("nodes", "gpus_per_node")  # expressions have these names, unless a param hides them
+_SIZES = (*_BUILT_IN_SIZES, "procs_per_node", "cpus_per_task", "time", "mem")
 
 
 class Reads:
@@ -97,6 +101,29 @@ def check_sweep(sweep: Sweep, reads: Reads, params: Collection[str]) -> Iterator
             yield sweep.swept[idle[0]].say(
                 f"no task is given {', '.join(idle)}, so points that differ only there run the same thing"
             )
+
+
+def check_sizes(
+    overrides: Collection[str], reads: Reads, sweep: Sweep, plans: Sequence[Plan]
+) -> Iterator[str]:
+    """A param that is named after a job key does not set it, though its reader would think so."""
+    shared = sweep.points[0].shared
+    for name in _SIZES:
+        key = shared.document.get(name)
+        is_chosen = name in sweep.swept or name in overrides or (key and key.source.startswith("--"))
+        if not is_chosen or isinstance(shared.keys.get(name), Late):
+            continue
+        advice = f"to use it, write `{name}: ${{{{ {name} }}}}` and set only the param"
+        if name in _BUILT_IN_SIZES and name in reads.used:
+            for plan in plans:
+                actual = getattr(plan, name) or 0
+                if (given := str(plan.params.get(name, actual))).rpartition(":")[2] != str(actual):
+                    raise shared.document.place_of(name).error(
+                        f"the job has {actual}, but expressions would see the param {name}={given}; "
+                        f"{advice}, or else rename the param"
+                    )
+        elif name in sweep.swept:
+            yield f"sweeping {name} changes only a param; {advice}"
 
 
 def _advice(name: str, known: Iterable[str]) -> str:
