@@ -6,6 +6,8 @@ tasks would make the traffic grow with the square of the job.
 
 from __future__ import annotations
 
+from muster.record.ranks import rank_of
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from muster.runtime.wire import Message
@@ -16,7 +18,8 @@ class Task:
         self.start = start  # the conductor's message
         self.node_rank, self.local_rank = node_rank, local_rank
         self.node: int = start["nodes"][node_rank]
-        self.rank: int = node_rank * start["procs_per_node"] + local_rank
+        stride = start.get("stride") if start["per"] == "rank" else None
+        self.rank = rank_of(node_rank, local_rank, len(start["nodes"]), start["procs_per_node"], stride)
         self.ranks: int = 1 if start["per"] == "rank" else start["procs_per_node"]
 
     @property
