@@ -79,6 +79,21 @@ class RunFolder:
     def working_copy_state(self) -> str:
         return f"{self.work}/state.json"
 
+    @property
+    def sync(self) -> str:
+        """What is known of the run's files on ssh hosts that share no disk."""
+        return f"{self.path}/sync"
+
+    def sync_history(self, kind: str) -> str:
+        return f"{self.sync}/{kind}.json"
+
+    def exchanged(self, host: str, kind: str) -> str:
+        """The host's own record."""
+        return f"{self.sync}/{kind}.{host}.json"
+
+    def held_checkpoints(self, host: str) -> str:
+        return f"{self.sync}/checkpoints.{host}.json"
+
     def claim(self, launch: int, turn: int) -> str:
         return f"{self.path}/claim-{launch}.{turn}.json"
 

@@ -1,19 +1,19 @@
-"""Folders as tar streams: code on its way to the hosts, and output on its way back."""
+"""Listing and copying a job's files, and unpacking its code."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import stat
-import sys
-import tarfile
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from muster.record import files
 from muster.record.layout import Root
 from muster.record.plan import Plan
+
+if TYPE_CHECKING:
+    import tarfile
 
 OWN_PREFIX = ".muster-"  # of what Muster keeps among a job's files
 
@@ -94,30 +94,6 @@ def remove(folder: str, name: str) -> None:
             os.rmdir(f"{folder}/{name}")
 
 
-def pack(folder: str, stream: IO[bytes], leave_out: Iterable[str] = ()) -> None:
-    with tarfile.open(fileobj=stream, mode="w|", dereference=True) as archive:
-        for name in walk(folder, leave_out):
-            archive.add(f"{folder}/{name}", name)
-
-
-def merge(stream: IO[bytes], folder: str, origin: str) -> None:
-    """Add a host's files to a folder. One that another host wrote differently is kept beside it."""
-    import filecmp
-
-    with tarfile.open(fileobj=stream, mode="r|") as archive:
-        for member in archive:
-            content = archive.extractfile(member) if member.isfile() and is_inside(member.name) else None
-            if not content:
-                continue
-            path, aside = f"{folder}/{member.name}", f"{folder}/{member.name}.{origin}"
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(aside, "wb") as file:
-                shutil.copyfileobj(content, file)
-            os.utime(aside, (member.mtime, member.mtime))
-            if not os.path.exists(path) or filecmp.cmp(aside, path, shallow=False):
-                os.replace(aside, path)
-
-
 def is_inside(name: str) -> bool:
     return not name.startswith("/") and ".." not in name.split("/")
 
@@ -134,6 +110,8 @@ def protect_code(root: Root, digest: str) -> None:
 def install_code(root: Root, digest: str, archive: bytes) -> None:
     """Working copies are made from the archive. The unpacked one serves the checks before a run starts."""
     import io
+    import shutil
+    import tarfile
 
     protect_code(root, digest)
     target = root.code(digest)
@@ -154,15 +132,11 @@ def install_code(root: Root, digest: str, archive: bytes) -> None:
 
 def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
     """One member of a snapshot, whole or not at all. It is the user's own, so a link may lead anywhere."""
+    import shutil
+
     with replacing(path) as draft:
         if member.issym():
             os.symlink(member.linkname, draft)
         elif content := archive.extractfile(member):
             with create(draft, member.mode) as file:
                 shutil.copyfileobj(content, file)
-
-
-def main(args: list[str]) -> int:
-    sys.stdout.buffer.write(b"\nmuster-tar\n")  # a login script may have printed before this
-    pack(args[0], sys.stdout.buffer, args[1:])
-    return 0

@@ -84,15 +84,18 @@ class WorkingCopy:
         self.archive: str = record.get("archive", "")
         self.deleted: list[str] = record.get("deleted", [])  # by the run; known unless the copy is whole
 
+    def make_folder(self) -> None:
+        files.make_folder(self.run.path)
+        os.makedirs(self.run.work, 0o700, exist_ok=True)
+        files.make_folder(self.path)
+
     def fill(self, archive: str) -> None:
         """Add the snapshot's files to those that the run has changed, except those that it has deleted."""
         from muster.runtime.transfer import extract
 
         if self.state == WHOLE:
             return
-        files.make_folder(self.run.path)
-        os.makedirs(self.run.work, 0o700, exist_ok=True)
-        files.make_folder(self.path)
+        self.make_folder()
         self.archive, deleted = archive, set(self.deleted)
         self._record(PARTIAL)
         for members, member in _members(archive):

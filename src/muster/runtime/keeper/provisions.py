@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from muster.record import files
@@ -54,11 +55,15 @@ class Provisions:
 
 
 def render_files(output: str, rendered: dict[str, str]) -> None:
+    """They come from the plan, and are as private as it is."""
     os.makedirs(output, exist_ok=True)
     for name, text in rendered.items():
-        path = os.path.join(output, name)
+        path, data = os.path.join(output, name), text.encode(errors="surrogateescape")
+        with contextlib.suppress(OSError), open(path, "rb") as present:
+            if present.read() == data:  # writing it again would pass for a change by the run
+                continue
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        files.write_bytes(path, text.encode(errors="surrogateescape"))
+        files.write_bytes(path, data, mode=files.PRIVATE_MODE)
 
 
 def _granted_gpus() -> list[str] | None:

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import binascii
+import contextlib
 import errno
 import os
-import subprocess
-import sys
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from muster.record import files
 from muster.record import store as records
 from muster.record.hostlist import compress
 from muster.record.layout import AttemptFolder, Root
-from muster.record.outcome import TaskEnd
+from muster.record.outcome import TaskEnd, Verdict
 from muster.record.plan import Plan
 from muster.record.progress import Launch, Progress
 from muster.record.store import Store
 from muster.runtime import programs, wire
 from muster.runtime.links import ChildLink, Link
 from muster.runtime.ssh import session
+from muster.runtime.ssh.session import Session
+from muster.runtime.ssh.sync import Sync
 from muster.runtime.venue import Venue, conductors_output
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class SshLink(Link):
         self.venue, self.folder, self.token, self.host = venue, folder, token, old_host or venue.hosts[node]
         self.inherited = bool(old_host)
         self.keeps_logs = True
+        self.has_left = False
         self.orders: list[Message] = []
         self.heard = 0
         self.offsets: dict[str, int] = {}
@@ -60,6 +63,8 @@ class SshLink(Link):
             self.silence = 0.0
             if message.get("is") == "dead":
                 return self.lose("its keeper is gone: it was killed, or the host restarted", "node_failure")
+            if message.get("is") == "bye":
+                self.has_left = True
             if message.get("n", self.heard + 1) > self.heard:
                 self.heard = message.get("n", self.heard)
                 fresh.append(message)
@@ -77,12 +82,17 @@ class SshLink(Link):
         self.silence += elapsed
         if self.silence > self.venue.lease:
             self.process.kill()
+            self.venue.silent.add(self.host)
             return self.lose(f"no answer for {self.venue.lease:.0f} s{self.last_words()}", "node_failure")
         if self.wire.ended and time.monotonic() - self.dialled > 0.5:
             self.close(time.monotonic())
             self._dial(shared=False)
             self._catch_up()
         return []
+
+    def close(self, deadline: float) -> None:
+        (self.venue.in_doubt.discard if self.has_left else self.venue.in_doubt.add)(self.host)
+        super().close(deadline)
 
     def _catch_up(self) -> None:
         self.wire.send({"do": "resume", "heard": self.heard, "offsets": self.offsets})
@@ -121,13 +131,24 @@ class SshVenue(Venue):
         self.store, self.launch, self.index, self.place = store, launch, index, place
         self.cluster = store.submission.cluster
         self.lease = self.cluster.lease
+        self.silent: set[str] = set()  # hosts that did not answer for a whole lease
+        self.in_doubt: set[str] = set()  # those whose shared connection may hang, as they went without a word
+        self._sync: Sync | None = None
 
     def command(self, host: str, program: str, *args: object, shared: bool = True) -> list[str]:
         remote = programs.command(
             program, *args, home=self.place["runtime"], python=self.cluster.python or "python3"
         )
+        return session.command(host, remote, self._options(shared))
+
+    def session(self, host: str, program: str, args: Sequence[object]) -> Session:
+        assert self.cluster.root
+        options = self._options(shared=host not in self.in_doubt)
+        return Session(host, self.cluster.python, self.cluster.root, program, options, args)
+
+    def _options(self, shared: bool) -> list[str]:
         sockets = f"{self.place['sockets']}/%C" if shared else "none"
-        return session.command(host, remote, ["BatchMode=yes", "ControlMaster=no", f"ControlPath={sockets}"])
+        return ["BatchMode=yes", "ControlMaster=no", f"ControlPath={sockets}"]
 
     def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
         if self.hosts[node] == self.store.submission.head:
@@ -151,6 +172,8 @@ class SshVenue(Venue):
         for link in links:
             link.close(deadline)
         super().clear(folder, token, hosts)
+        with contextlib.suppress(OSError):
+            Sync(self, self.store.plan(self.index)).gather_from(hosts)
 
     def on_hosts(self, path: str) -> str:
         assert self.cluster.root
@@ -162,26 +185,19 @@ class SshVenue(Venue):
     def output(self, plan: Plan) -> str:
         return conductors_output(self.store, self.index, plan)
 
-    def gather(self, plan: Plan, nodes: list[int]) -> None:
-        if not nodes:
-            return
-        import tarfile
+    def distribute(self, plan: Plan, folder: AttemptFolder, only_node: int | None = None) -> None:
+        if only_node is None:
+            self._sync = Sync(self, plan)
+            self._sync.distribute(max(self.store.run(self.index).attempts()))
+        else:
+            self._sync = self._sync or Sync(self, plan)
+            self._sync.update(self.hosts[only_node])
 
-        from muster.runtime import transfer
+    def gather(self, plan: Plan, nodes: list[int]) -> Verdict | None:
+        return self._sync.gather([self.hosts[node] for node in sorted(nodes)]) if self._sync else None
 
-        for host in (self.hosts[node] for node in sorted(nodes)):
-            argv = self.command(host, "unload", plan.output, *transfer.without_checkpoints(plan))
-            with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as remote:
-                assert remote.stdout
-                try:
-                    next((line for line in remote.stdout if line == b"muster-tar\n"), None)
-                    transfer.merge(remote.stdout, self.output(plan), host.rpartition("@")[2])
-                except (OSError, tarfile.TarError) as error:
-                    print(
-                        f"muster: the output of {host} stays there, in {plan.output}: {error}",
-                        file=sys.stderr,
-                    )
-                    remote.kill()
+    def remove_working_copies(self, plan: Plan) -> None:
+        (self._sync or Sync(self, plan)).remove_working_copies()
 
     def hand_over(self, progress: Progress, at_once: bool) -> str | None:
         if len(set(self.launch.hosts).difference(progress.excluded)) < len(self.hosts):

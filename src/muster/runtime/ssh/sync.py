@@ -1,0 +1,330 @@
+"""One output and one working copy for a run whose hosts share no disk.
+
+After an attempt, the hosts' changes are merged into the conductor's folders. Before the next, every host is
+made the same as those. Checkpoints are large, so they travel only when another disk needs them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from muster.record import codec, files
+from muster.record import store as records
+from muster.record.errors import MusterError, Unreachable
+from muster.record.layout import Root, RunFolder
+from muster.record.outcome import Verdict
+from muster.record.patterns import FilePattern
+from muster.record.plan import Plan
+from muster.runtime import transfer
+from muster.runtime.halt import Halt, verdict_for
+from muster.runtime.ssh.merging import History, MergedFolder
+from muster.runtime.ssh.peer import Peer
+from muster.runtime.ssh.replica import CODE, OUTPUT, SET_ASIDE
+from muster.runtime.ssh.session import Session
+
+if TYPE_CHECKING:
+    from muster.runtime.ssh.venue import SshVenue
+    from muster.runtime.wire import Message
+
+T = TypeVar("T")
+
+_AT_ONCE = 32
+# The Trainer and Accelerate write one for each rank, and resume without it.
+_DISPENSABLE = re.compile(r"(^|/)(rng_state|random_states)[^/]*$")
+
+
+class Sync:
+    def __init__(self, venue: SshVenue, plan: Plan) -> None:
+        self.venue, self.plan = venue, plan
+        self.run = venue.store.run(venue.index)
+        self._run_there = RunFolder(venue.on_hosts(self.run.path))
+        self._paths_there = {OUTPUT: plan.output}
+        self.folders = [self._folder(OUTPUT, venue.output(plan))]
+        if os.path.isdir(self.run.working_copy):
+            self._paths_there[CODE] = self._run_there.working_copy
+            self.folders.append(self._folder(CODE, self.run.working_copy))
+        self._peers: dict[str, Peer] = {}
+        self._watchers: list[Peer] = []
+        self._ended = threading.Event()
+        self._at_work: list[str] = []
+        self._asked = False  # whether the hosts have said which of them share the conductor's disk
+        self._next_look = 0.0
+
+    def distribute(self, attempt: int) -> None:
+        """Before an attempt: bring in what the last one left, and make all hosts the same."""
+        plan, hosts, output = self.plan, self.venue.hosts, self.folders[0]
+        may_be_sharded = bool(plan.checkpoints and hosts[1:])
+        starts_empty = attempt == 1 and plan.output == self._run_there.output and not plan.files
+        self._asked = may_be_sharded or not starts_empty or bool(self.folders[1:])
+        self._at_work = []
+        with self._exchange():
+            for folder in self.folders:
+                folder.begin(attempt, self._equalise(folder) if self._asked else self._others(hosts))
+        self._at_work, self._ended = hosts, threading.Event()
+        for host in output.history.apart if may_be_sharded else ():
+            threading.Thread(target=self._watch, args=[host, self._ended], daemon=True).start()
+
+    def update(self, host: str) -> None:
+        """Before the hooks: give their host what the others wrote, except checkpoints."""
+
+        def update(peer: Peer, folder: MergedFolder) -> None:
+            self._begin(peer, folder)
+            changes = peer.call(folder.kind, "changes")
+            names = {*folder.written(), *changes["theirs"]}
+            names.difference_update(folder.checkpoints(names))
+            peer.call(folder.kind, "adopt", folder.push(peer, changes, names, lambda: None))
+            if host not in [*folder.history.owing, *folder.history.behind]:
+                folder.history.owing.append(host)
+
+        self._asked, self._at_work = True, [host]
+        with self._exchange():
+            for folder in self.folders:
+                self._ask(self._apart(folder, [host])[0], update, folder)
+            self._require([host])
+
+    def gather(self, with_output: list[str]) -> Verdict | None:
+        """After an attempt or the hooks. The keepers know of no output on other hosts than these."""
+        self._ended.set()
+        while self._watchers:
+            self._watchers.pop().hang_up()
+        if not self._asked and self._at_work:
+            self.folders[0].history.owing = list(with_output)
+        return self.gather_from(self._at_work)
+
+    def gather_from(self, hosts: list[str]) -> Verdict | None:
+        """The verdict says whose files did not arrive."""
+        failure = None
+        with self._exchange():
+            for folder in self.folders:
+                peers = [self._peer(host) for host in folder.history.owing if host in hosts]
+                for peer, changes in self._ask(peers, Peer.call, folder.kind, "changes").items():
+                    with self._noting_failure(peer):
+                        self._gather(peer, folder, changes)
+                for peer in (peer for peer in peers if peer.error):
+                    what = f"what {peer.host} wrote in {self._paths_there[folder.kind]} did not arrive"
+                    verdict = _verdict(peer, what)
+                    self._say(verdict.evidence)
+                    failure = failure or verdict
+        return failure
+
+    def remove_working_copies(self) -> None:
+        """A host keeps its own while it has changes that have not arrived."""
+        with self._exchange():
+            for folder in self.folders[1:]:
+                history = folder.history
+                done = [host for host in history.apart if host not in history.owing]
+                self._ask(map(self._peer, done), Peer.call, CODE, "remove_working_copy")
+
+    def _gather(self, peer: Peer, folder: MergedFolder, changes: Message) -> None:
+        left = {name for name in changes["checkpoints"] if not self._is_wanted_now(name)}
+        folder.pull(peer, changes, left, lambda: None)
+        if left:
+            self._note_held(peer.host, [name for name in left if changes["changed"][name]])
+        else:
+            folder.history.owing.remove(peer.host)
+
+    def _equalise(self, folder: MergedFolder) -> list[str]:
+        """Returns the hosts that do not share the folder with the conductor."""
+        history, hosts = folder.history, self.venue.hosts
+        involved = list(dict.fromkeys([*history.owing, *hosts]))
+        peers, with_first = self._apart(folder, involved)
+        current = [peer for peer in peers if peer.host in hosts]
+        self._ask(current, self._begin, folder)
+        if not set(with_first).issubset(history.behind):  # a host that shares a current one's disk is current
+            history.behind = [host for host in history.behind if host not in with_first]
+        self._ask([peer for peer in current if peer.host in history.behind], self._undo, folder)
+        self._require(hosts)
+        self._catch_up(folder, peers, away=[host for host in involved if host not in with_first])
+
+        names = {*folder.written(), *(self.plan.files if folder.kind == OUTPUT else ())}
+        changes = self._ask(current, Peer.call, folder.kind, "changes")
+
+        def push(peer: Peer) -> Any:
+            return folder.push(peer, changes[peer], {*names, *changes[peer]["theirs"]}, self._proceed)
+
+        sent = self._ask(changes, push)
+        # Only now, because hosts that share a disk have written over each other's copies.
+        self._ask(sent, lambda peer: peer.call(folder.kind, "adopt", sent[peer]))
+        self._require(hosts)
+        return [peer.host for peer in current]
+
+    def _catch_up(self, folder: MergedFolder, peers: list[Peer], away: list[str]) -> None:
+        """Bring in all that the hosts still hold. Those `away` do not see the disk of the first."""
+        history = folder.history
+        changes = self._ask(peers, Peer.call, folder.kind, "changes")
+        self._require(self.venue.hosts)
+        lost = [host for host in history.owing if self._peer(host).error]
+        wiped = [peer.host for peer, news in changes.items() if news["new"] and peer.host in history.owing]
+        missing = self._missing_checkpoints(folder, [*lost, *wiped], changes.values())
+        on_one_disk = not missing and set(away).issubset(lost)
+        for peer, news in changes.items():
+            with self._noting_failure(peer):
+                if news["changed"] and not (peer.host in history.owing and any(news["changed"].values())):
+                    # No task removed them: scratch disks are purged.
+                    folder.restore(peer, gone := [name for name, now in news["changed"].items() if not now])
+                    news["changed"] = {name: news["changed"][name] for name in {*news["changed"]} - {*gone}}
+                folder.pull(peer, news, set(news["checkpoints"] if on_one_disk else ()), self._proceed)
+        self._require(peer.host for peer in changes)
+        if missing:
+            self._withdraw_checkpoints(folder, missing)
+        history.behind = [*(host for host in history.behind if host not in self.venue.hosts), *lost]
+        history.owing = [peer.host for peer in changes] if on_one_disk else []
+
+    def _others(self, hosts: list[str]) -> list[str]:
+        return [host for host in hosts if host != self.venue.store.submission.head]
+
+    def _apart(self, folder: MergedFolder, hosts: list[str]) -> tuple[list[Peer], list[str]]:
+        """The hosts that do not see the conductor's folder, and those of them that see the first one's."""
+        mark = f"{transfer.OWN_PREFIX}{os.urandom(8).hex()}"
+        files.write_bytes(f"{folder.path}/{mark}", b"")
+        try:
+            seen = self._ask(map(self._peer, self._others(hosts)), Peer.call, folder.kind, "sees", mark)
+        finally:
+            os.unlink(f"{folder.path}/{mark}")
+        peers = [peer for peer, shares in seen.items() if not shares]
+        if len(peers) < 2:
+            return peers, [peer.host for peer in peers]
+        mark += "-first"
+        self._ask(peers[:1], Peer.call, folder.kind, "mark", mark)
+        seen = self._ask(peers, Peer.call, folder.kind, "sees", mark)
+        self._ask(peers[:1], Peer.call, folder.kind, "unmark", mark)
+        return peers, [peer.host for peer, shares in seen.items() if shares]
+
+    def _begin(self, peer: Peer, folder: MergedFolder) -> None:
+        root = Root(self.venue.cluster.root or "")
+        peer.call(folder.kind, "begin", root.archive(self.plan.code or "") if folder.kind == CODE else None)
+
+    def _undo(self, peer: Peer, folder: MergedFolder) -> None:
+        """A host is back after later attempts, which its last changes must not override."""
+        if changed := list(peer.call(folder.kind, "changes")["changed"]):
+            peer.call(folder.kind, "set_aside", changed, folder.history.attempt)
+            folder.restore(peer, changed)
+            place = f"{self._paths_there[folder.kind]}/{SET_ASIDE}"
+            self._say(f"the run went on without {peer.host}, so what it last wrote is now in {place} there")
+
+    def _missing_checkpoints(
+        self, folder: MergedFolder, lost: list[str], changes: Iterable[Message]
+    ) -> list[str]:
+        """The checkpoint files of which a lost host had the only copy."""
+        if folder.kind != OUTPUT or not lost:
+            return []
+        at_hand = folder.changed_in_attempt().union(*(news["changed"] for news in changes))
+        held = (files.read_json(self.run.held_checkpoints(host)) for host in lost)
+        recent = (record for record in held if record and record["attempt"] == folder.history.attempt)
+        names = {name for record in recent for name in record["names"]}
+        return sorted(name for name in names - at_hand if not _DISPENSABLE.search(name))
+
+    def _withdraw_checkpoints(self, folder: MergedFolder, missing: list[str]) -> None:
+        """With a part of a checkpoint, some ranks would resume from it and the others not."""
+        folder.set_aside([*folder.checkpoints(folder.changed_in_attempt()), *missing], folder.history.attempt)
+        self._say(
+            f"a lost host had the only copy of {missing[0]}, so the run cannot resume from the checkpoints "
+            f"of attempt {folder.history.attempt}; the other hosts' parts are in {folder.path}/{SET_ASIDE}"
+        )
+
+    def _watch(self, host: str, ended: threading.Event) -> None:
+        """A host that dies cannot say afterwards which checkpoint files it had."""
+        while not ended.is_set():
+            peer = Peer(host, self._connect)
+            self._watchers.append(peer)
+            with contextlib.suppress(MusterError, OSError), contextlib.closing(peer):
+                for message in peer.stream(OUTPUT, "watch"):
+                    if ended.is_set():
+                        break
+                    self._note_held(host, message["names"])
+            ended.wait(1)
+
+    def _note_held(self, host: str, names: list[str]) -> None:
+        record = {"attempt": self.folders[0].history.attempt, "names": names}
+        files.write_json(self.run.held_checkpoints(host), record, mode=files.PRIVATE_MODE)
+
+    def _is_wanted_now(self, checkpoint: str) -> bool:
+        patterns = map(FilePattern, [*self.plan.results.require, *self.plan.results.files])
+        is_result = any(pattern.fields(checkpoint) is not None for pattern in patterns)
+        return is_result or any(upload.checkpoints for upload in self.plan.uploads)
+
+    def _folder(self, kind: str, path: str) -> MergedFolder:
+        history = records.load(History, self.run.sync_history(kind))
+        return MergedFolder(kind, path, self.run, self.plan.checkpoints, history)
+
+    @contextlib.contextmanager
+    def _exchange(self) -> Iterator[None]:
+        files.make_folder(self.run.sync)
+        try:
+            yield
+        finally:
+            peers, self._peers = list(self._peers.values()), {}
+            for peer in peers:
+                peer.hang_up()
+            for peer in peers:
+                peer.close()
+            for folder in self.folders:
+                with contextlib.suppress(OSError):  # a full disk must not hide the verdict
+                    records.save(folder.history, self.run.sync_history(folder.kind), mode=files.PRIVATE_MODE)
+
+    def _peer(self, host: str) -> Peer:
+        return self._peers.setdefault(host, Peer(host, self._connect))
+
+    def _connect(self, host: str) -> Session:
+        if host in self.venue.silent:
+            raise Unreachable(f"{host} stopped answering")
+        checkpoints = self.plan.checkpoints and codec.encode(self.plan.checkpoints)
+        settings = {"run": self._run_there.path, "host": host, "checkpoints": checkpoints}
+        replicas = [{"kind": kind, "path": path, **settings} for kind, path in self._paths_there.items()]
+        return self.venue.session(host, "replica", replicas)
+
+    def _ask(self, peers: Iterable[Peer], question: Callable[..., T], *args: object) -> dict[Peer, T]:
+        """The answers of those that did not fail, in order."""
+
+        def ask(peer: Peer) -> Any:
+            with self._noting_failure(peer):
+                return question(peer, *args)
+
+        if not (peers := list(peers)):
+            return {}
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            return {peer: answer for peer, answer in zip(peers, pool.map(ask, peers)) if not peer.error}
+
+    @contextlib.contextmanager
+    def _noting_failure(self, peer: Peer) -> Iterator[None]:
+        try:
+            yield
+        except (MusterError, OSError) as error:
+            peer.error = error
+
+    def _require(self, hosts: Iterable[str]) -> None:
+        for peer in filter(None, map(self._peers.get, hosts)):
+            if peer.error:
+                raise Halt(_verdict(peer, f"the run's files could not be exchanged with {peer.host}"))
+
+    def _proceed(self) -> None:
+        """Checkpoints may take minutes, and `cancel` should not wait for them."""
+        if time.monotonic() > self._next_look:
+            request = self.venue.store.stop_request(self.venue.index, self.venue.launch.number)
+            if request and request["state"] == "cancelled":
+                raise Halt(verdict_for("cancelled", "cancelled on request"))
+            self._next_look = time.monotonic() + 1
+
+    def _say(self, text: str | None) -> None:
+        line = f"muster: {text}\n"
+        sys.stderr.write(line)
+        attempt = self.run.attempt(max(self.run.attempts(), default=0))
+        with contextlib.suppress(OSError), open(attempt.launcher_log, "ab", opener=files.opener) as log:
+            log.write(os.fsencode(line))
+
+
+def _verdict(peer: Peer, what: str) -> Verdict:
+    error = peer.error
+    if isinstance(error, Unreachable):
+        return verdict_for("node_failure", f"{what}: {error}", host=peer.host)
+    why = f"{error.strerror} on {os.uname().nodename}" if isinstance(error, OSError) else str(error)
+    return verdict_for("disk", f"{what}: {why}")

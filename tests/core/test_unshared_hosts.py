@@ -1,0 +1,180 @@
+"""A run's files on ssh hosts that share no disk."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support import wait_until
+from support.runs import ended, logs, pool, run, status, submit
+
+FAIL = "{ echo 'ncclSystemError: Connection reset by peer'; exit 1; }"
+
+
+@pytest.fixture
+def apart(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}", lease="3s")
+    return ssh
+
+
+def said(cluster, name, attempt):
+    """The lines that tasks began with `>`, in order of their text."""
+    return sorted(re.findall(r"> (.*)", logs(cluster, name, "--attempt", str(attempt))))
+
+
+def texts(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_text().strip() for path in found}
+
+
+def test_every_host_of_a_retry_starts_alike_and_the_newest_attempt_wins(apart):
+    job = f"""
+        nodes: 2
+        retry: {{max: 1, backoff: 0s}}
+        results: {{require: [eval.json], files: [eval.json]}}
+        hooks: {{always: 'cat "$MUSTER_OUTPUT/eval.json" > hook-saw'}}
+        run: |
+          cd "$MUSTER_OUTPUT"
+          echo "> $NODE_RANK resumes from $(cat step 2>/dev/null || echo 0)"
+          echo $MUSTER_ATTEMPT.$NODE_RANK > both
+          touch "$OLDPWD/began-$MUSTER_ATTEMPT-$NODE_RANK"
+          if [ $NODE_RANK = 0 ]; then echo 3 > step; touch "$OLDPWD/saved"; exit; fi
+          echo "{{\\"accuracy\\": 0.$((MUSTER_ATTEMPT * 4))}}" > eval.json
+          if [ $MUSTER_ATTEMPT = 2 ]; then rm partial; exit; fi
+          (umask 077; echo key > private); echo half > partial; ln -s eval.json latest
+          until [ -e "$OLDPWD/saved" ]; do sleep 0.05; done
+          {FAIL}
+    """
+    record = run(apart, job)
+
+    assert (record["state"], record["attempts"]) == ("succeeded", 2)
+    assert said(apart, record["id"], 2) == ["0 resumes from 3", "1 resumes from 3"]
+    assert apart.json("report", record["id"])[0]["accuracy"] == 0.8
+    assert json.loads((apart.path / "hook-saw").read_text()) == {"accuracy": 0.8}
+    output = apart.visible(record["output"], "node1")
+    assert {name: text for name, text in texts(output).items() if not name.startswith(".muster-")} == {
+        "step": "3",
+        "both": "2.0",
+        "both.node2": "2.1",
+        "private": "key",
+        "eval.json": '{"accuracy": 0.8}',
+        "latest": '{"accuracy": 0.8}',
+    }
+    assert ((output / "private").stat().st_mode & 0o777, (output / "latest").is_symlink()) == (0o600, True)
+
+
+def test_output_that_did_not_arrive_is_no_success(apart):
+    root = f"/scratch/{apart.marker}"
+    apart.lab.root("node1", "mount", "--mkdir", "-t", "tmpfs", "-o", "size=8m,mode=1777", "tmpfs", root)
+    record = run(
+        apart, "nodes: 2\nrun: head -c $((20000000 * NODE_RANK)) /dev/zero > $MUSTER_OUTPUT/$NODE_RANK\n"
+    )
+
+    assert (record["state"], record["cause"]) == ("failed", "disk")
+    assert f"what node2 wrote in {record['output']} did not arrive: No space" in record["evidence"]
+    assert [path.name for path in apart.visible(record["output"], "node1").iterdir()] == ["0"]
+    assert apart.visible(record["output"], "node2").joinpath("1").stat().st_size == 20000000
+
+
+def test_a_host_that_dies_with_its_output_is_no_success(apart):
+    job = """
+        nodes: 2
+        run: echo 1 > $MUSTER_OUTPUT/$NODE_RANK; until [ $NODE_RANK = 1 -o -e go ]; do sleep 0.05; done
+    """
+    name = submit(apart, job)
+    wait_until(
+        apart.visible(status(apart, name)["dir"], "node1").joinpath("attempt-1/ends/node-1.json").exists
+    )
+    apart.lab.off("node2")
+    apart.write("go", "")
+    record = ended(apart, name)
+    assert (record["state"], record["cause"], record["host"]) == ("failed", "node_failure", "node2")
+
+
+def test_shards_travel_only_for_a_rerun_and_then_to_every_host(apart):
+    job = f"""
+        nodes: 2
+        checkpoints: {{dir: .}}
+        run: |
+          cd "$MUSTER_OUTPUT"
+          if [ $MUSTER_ATTEMPT = 2 ]; then echo '>' checkpoint-5/*; exit; fi
+          mkdir checkpoint-5; echo 1 > checkpoint-5/shard$NODE_RANK.pt; echo 1 > notes$NODE_RANK.txt
+          touch "$OLDPWD/saved-$NODE_RANK"
+          until [ -e "$OLDPWD/saved-0" -a -e "$OLDPWD/saved-1" ]; do sleep 0.05; done
+          exit 1
+    """
+    record = run(apart, job)
+    first = apart.visible(record["output"], "node1")
+    assert sorted(texts(first)) == ["checkpoint-5/shard0.pt", "notes0.txt", "notes1.txt"]
+
+    apart.muster("rerun", record["id"])
+    assert ended(apart, record["id"])["state"] == "succeeded"
+    assert said(apart, record["id"], 2) == ["checkpoint-5/shard0.pt checkpoint-5/shard1.pt"] * 2
+
+
+@pytest.mark.parametrize(("savers", "resumed"), [("0", "ckpt/step_5/0.pt"), ("0 1", "ckpt/*/*")])
+def test_a_spare_starts_from_the_same_checkpoint_but_never_from_a_part_of_one(apart, savers, resumed):
+    job = f"""
+        nodes: 2
+        retry: {{max: 1, backoff: 0s}}
+        checkpoints: {{dir: ckpt}}
+        run: |
+          cd "$MUSTER_OUTPUT"
+          case $MUSTER_ATTEMPT in
+            2) echo '>' $(hostname) ckpt/*/*; echo new > last; touch "$OLDPWD/$NODE_RANK"
+               until [ -e "$OLDPWD/0" -a -e "$OLDPWD/1" ]; do sleep 0.05; done; exit 1;;
+            3) echo '>' $(hostname) $(cat last) ckpt/*/*; exit;;
+          esac
+          echo old > last
+          for n in {savers}; do [ $n != $NODE_RANK ] || {{ mkdir -p ckpt/step_5; echo 1 > ckpt/step_5/$n.pt; }}; done
+          sleep 600
+    """
+    name = submit(apart, job)
+    folder = apart.visible(status(apart, name)["dir"], "node1")
+    held = folder / "sync/checkpoints.node2.json"
+    wait_until(lambda: held.exists() and ("1.pt" in held.read_text()) == ("1" in savers))
+    wait_until((folder / "output/ckpt/step_5/0.pt").exists)
+    wait_until(apart.visible(status(apart, name)["output"], "node2").joinpath("last").exists)
+    apart.lab.cut("node2")
+
+    assert ended(apart, name)["attempts"] == 2
+    assert said(apart, name, 2) == [f"node1 {resumed}", f"node3 {resumed}"]
+    assert [path.name for path in folder.rglob("0.pt")] == ["0.pt"]  # set aside, if not in use
+
+    apart.lab.join("node2")
+    apart.muster("rerun", name)
+    assert ended(apart, name)["state"] == "succeeded"
+    assert said(apart, name, 3) == [f"node1 new {resumed}", f"node2 new {resumed}"]
+
+
+def test_a_client_that_conducts_keeps_one_working_copy_for_all_hosts(apart):
+    address = apart.lab.on("node2", "hostname", "-i").stdout.split()[0]
+    apart.write("src/config", "pristine")
+    apart.write("src/doomed", "")
+    apart.write("src/untouched", "")
+    job = f"""
+        code: src
+        nodes: 2
+        retry: {{max: 1, backoff: 0s}}
+        hooks: {{always: 'echo "> hook $(cat $MUSTER_OUTPUT/result)"'}}
+        run: |
+          echo '>' $NODE_RANK $(cat config) *
+          if [ $NODE_RANK = 0 ]; then exit; fi
+          echo $MUSTER_ATTEMPT > $MUSTER_OUTPUT/result
+          if [ $MUSTER_ATTEMPT = 1 ]; then echo edited > config; rm doomed; {FAIL}; fi
+    """
+    apart.lab.root("node1", "ip", "route", "add", "prohibit", address)
+    try:
+        record = run(apart, job)
+    finally:
+        apart.lab.root("node1", "ip", "route", "flush", "type", "prohibit")
+
+    assert (record["state"], record["dir"].startswith(str(apart.home))) == ("succeeded", True)
+    assert said(apart, record["id"], 2) == [
+        "0 edited config untouched",
+        "1 edited config untouched",
+        "hook 2",
+    ]
+    assert texts(Path(record["dir"], "work/code")) == {"config": "edited"}
+    for host in ("node1", "node2"):
+        assert not apart.visible(record["output"], host).with_name("work").exists()
