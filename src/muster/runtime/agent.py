@@ -155,6 +155,11 @@ class Agent:
                 found.append((name, stat.st_size, stat.st_mtime))
         return found
 
+    def run_files(self, part: str, run: str, output: str, checkpoints: Any) -> dict[str, Any]:
+        from muster.runtime.run_files import listing
+
+        return listing(part, run, output, checkpoints)
+
     def write(self, path: str, payload: bytes) -> None:
         files.write_bytes(path, payload)
 
