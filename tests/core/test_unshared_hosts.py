@@ -72,7 +72,7 @@ def test_output_that_did_not_arrive_is_no_success(apart):
 
     assert (record["state"], record["cause"]) == ("failed", "disk")
     assert f"what node2 wrote in {record['output']} did not arrive: No space" in record["evidence"]
-    assert [path.name for path in apart.visible(record["output"], "node1").iterdir()] == ["0"]
+    assert apart.lab.root("node1", "ls", "-A", record["output"]).stdout == "0\n"
     assert apart.visible(record["output"], "node2").joinpath("1").stat().st_size == 20000000
 
 
@@ -92,9 +92,9 @@ def test_a_host_that_dies_with_its_output_is_no_success(apart):
 
 
 def test_shards_travel_only_for_a_rerun_and_then_to_every_host(apart):
-    job = f"""
+    job = """
         nodes: 2
-        checkpoints: {{dir: .}}
+        checkpoints: {dir: .}
         run: |
           cd "$MUSTER_OUTPUT"
           if [ $MUSTER_ATTEMPT = 2 ]; then echo '>' checkpoint-5/*; exit; fi
@@ -112,7 +112,7 @@ def test_shards_travel_only_for_a_rerun_and_then_to_every_host(apart):
     assert said(apart, record["id"], 2) == ["checkpoint-5/shard0.pt checkpoint-5/shard1.pt"] * 2
 
 
-@pytest.mark.parametrize(("savers", "resumed"), [("0", "ckpt/step_5/0.pt"), ("0 1", "ckpt/*/*")])
+@pytest.mark.parametrize(("savers", "resumed"), [("0", "ckpt/step_5/0.pt"), ("01", "ckpt/*/*")])
 def test_a_spare_starts_from_the_same_checkpoint_but_never_from_a_part_of_one(apart, savers, resumed):
     job = f"""
         nodes: 2
@@ -126,7 +126,7 @@ def test_a_spare_starts_from_the_same_checkpoint_but_never_from_a_part_of_one(ap
             3) echo '>' $(hostname) $(cat last) ckpt/*/*; exit;;
           esac
           echo old > last
-          for n in {savers}; do [ $n != $NODE_RANK ] || {{ mkdir -p ckpt/step_5; echo 1 > ckpt/step_5/$n.pt; }}; done
+          case $NODE_RANK in [{savers}]) mkdir -p ckpt/step_5; echo 1 > ckpt/step_5/$NODE_RANK.pt;; esac
           sleep 600
     """
     name = submit(apart, job)

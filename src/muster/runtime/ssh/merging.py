@@ -30,6 +30,7 @@ class History:
     variants: dict[str, str] = field(default_factory=dict)  # each NAME.HOST, and its NAME
     apart: list[str] = field(default_factory=list)  # that attempt's hosts with another disk than this
     owing: list[str] = field(default_factory=list)  # those of them with files that may not have arrived
+    silent: dict[str, int] = field(default_factory=dict)  # in which launch each last failed to answer
     behind: list[str] = field(default_factory=list)  # the run went on without their last changes
 
 

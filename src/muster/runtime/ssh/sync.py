@@ -108,6 +108,8 @@ class Sync:
                     with self._noting_failure(peer):
                         self._gather(peer, folder, changes)
                 for peer in (peer for peer in peers if peer.error):
+                    if peer.host in self.venue.silent:
+                        self.folders[0].history.silent[peer.host] = self.venue.launch.number
                     what = f"what {peer.host} wrote in {self._paths_there[folder.kind]} did not arrive"
                     verdict = _verdict(peer, what)
                     self._say(verdict.evidence)
@@ -273,7 +275,9 @@ class Sync:
         return self._peers.setdefault(host, Peer(host, self._connect))
 
     def _connect(self, host: str) -> Session:
-        if host in self.venue.silent:
+        # A retry does not wait for a host again. A rerun does, and so does a retry that is given the host.
+        was_silent = self.folders[0].history.silent.get(host) == self.venue.launch.number
+        if host in self.venue.silent or (was_silent and host not in self.venue.hosts):
             raise Unreachable(f"{host} stopped answering")
         checkpoints = self.plan.checkpoints and codec.encode(self.plan.checkpoints)
         settings = {"run": self._run_there.path, "host": host, "checkpoints": checkpoints}

@@ -143,7 +143,7 @@ class SshVenue(Venue):
 
     def session(self, host: str, program: str, args: Sequence[object]) -> Session:
         assert self.cluster.root
-        options = self._options(shared=host not in self.in_doubt)
+        options = self._options(shared=host in self.hosts and host not in self.in_doubt)
         return Session(host, self.cluster.python, self.cluster.root, program, options, args)
 
     def _options(self, shared: bool) -> list[str]:
