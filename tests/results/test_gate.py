@@ -6,12 +6,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from muster.record.errors import MusterError
+from muster.record.tables import read_table
 from muster.results.directions import HIGHER, LOWER, NEITHER, direction
 from muster.results.gate import compare, parse_tolerance
 from muster.results.render import csv_text
 from muster.results.report import build
 from muster.results.rows import Row
-from muster.results.tables import read_table
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 PARAMS = {"lr": "1e-4", "seed": "007", "fused": True, "note": "=café"}

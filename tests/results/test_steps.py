@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from muster.record.values import quantity
 from muster.results.files import read_file
 from muster.results.formats import FORMATS, MEMORY_FORMATS
 from muster.results.steps import read_logs
-from muster.results.values import quantity
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 

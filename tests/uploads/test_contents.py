@@ -4,9 +4,10 @@ import os
 
 import pytest
 
+from muster.record import masking
 from muster.record.errors import MusterError
 from muster.record.plan import Checkpoints, Upload
-from muster.results.upload import check_destination, masking
+from muster.results.upload import check_destination
 
 DONE = ("done", None)
 

@@ -2,45 +2,32 @@
 
 from __future__ import annotations
 
-import json
-import shutil
-import tarfile
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from muster.api import runs
-from muster.record.layout import COLLECTED_RECORD, RunFolder
+from muster.record.errors import MusterError
 from muster.record.local import LocalRun
-from muster.runtime import transfer
+from muster.record.outputs import describe
+from muster.results import collecting
 
 
-def collect(names: Sequence[str], target: Path) -> list[LocalRun]:
-    """One run goes into `target` itself, and each of several into a folder named by its id."""
-    fetched = runs.fetch(names)
-    for run in fetched:
-        _collect(run, target if len(fetched) == 1 and not run.record.sweep else target / run.record.id)
+def collect(
+    names: Sequence[str], target: Path, notify: Callable[[str], None] = lambda _: None
+) -> list[LocalRun]:
+    """One run goes into `target` itself, and each of several into a folder named by its id.
+
+    If some files cannot be copied, it raises once the others have been.
+    """
+    fetched = runs.fetch(names, work=True)
+    outcome = collecting.collect(fetched, target, os.environ)
+    if outcome.left_out:
+        notify(f"not collected: {describe(outcome.left_out)}")
+    if outcome.moved:
+        notify(
+            f"made room: {describe(dict.fromkeys(outcome.moved, f'now in {target / collecting.EARLIER}'))}"
+        )
+    if outcome.failures:
+        raise MusterError("\n".join(f"could not collect all of {failure}" for failure in outcome.failures))
     return fetched
-
-
-def _collect(run: LocalRun, target: Path) -> None:
-    target.mkdir(parents=True, exist_ok=True)
-    copies = {
-        target / name: run.output / name
-        for name in transfer.walk(str(run.output), transfer.without_checkpoints(run.plan))
-    }
-    folder = RunFolder(str(run.dir))
-    attempts = folder.attempts()
-    logs = {}
-    for number in attempts:
-        attempt = folder.attempt(number)
-        place = "logs" if number == attempts[-1] else f"logs/attempt-{number}"
-        logs.update({f"{place}/{task}.log": Path(attempt.log(task)) for task in attempt.tasks()})
-    copies.update({target / name: source for name, source in logs.items()})
-    for copy, source in copies.items():
-        if not (copy.exists() and copy.samefile(source)):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
-    with tarfile.open(target / "logs.tar.gz", "w:gz", compresslevel=1) as archive:
-        for name in logs:
-            archive.add(target / name, name)
-    (target / COLLECTED_RECORD).write_text(json.dumps(run.record.public(), indent=2) + "\n")

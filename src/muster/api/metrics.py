@@ -9,12 +9,12 @@ from pathlib import Path
 from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import natural_order
 from muster.record.local import LocalRun
+from muster.record.values import Fields, storable
 from muster.results.directions import measures_something
 from muster.results.files import file_rows, is_readable, read_file
 from muster.results.render import figure_text
-from muster.results.runs import run_history, run_traces
+from muster.results.runs import Evidence
 from muster.results.traces import PHASE_COLUMNS
-from muster.results.values import Fields, storable
 
 _LEADING = (
     *("id", "file", "step", "loss", "step_time_s", "tokens_per_s", "tokens_per_s_per_gpu"),
@@ -70,7 +70,8 @@ def _file_steps(path: Path) -> list[Fields]:
 
 
 def _run_steps(run: LocalRun, profile: bool) -> list[Fields]:
-    return ([] if profile else run_history(run).steps) or run_traces(run)
+    evidence = Evidence.of(run)
+    return ([] if profile else evidence.history().steps) or evidence.traces()
 
 
 def records(rows: Sequence[Fields]) -> list[Fields]:

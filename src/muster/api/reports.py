@@ -14,6 +14,8 @@ from muster.diagnosis.text import read_blocks
 from muster.record.errors import MusterError
 from muster.record.layout import SubmissionFolder
 from muster.record.serving import is_serving
+from muster.record.tables import read_table
+from muster.record.values import Fields
 from muster.results import gate, report
 from muster.results.files import file_rows, read_file
 from muster.results.folders import folder_rows
@@ -25,8 +27,6 @@ from muster.results.render import markdown as as_markdown
 from muster.results.report import Report
 from muster.results.rows import Row, place
 from muster.results.runs import run_rows
-from muster.results.tables import read_table
-from muster.results.values import Fields
 
 __all__ = ["NO_PLOTS", "as_markdown", "build", "can_plot", "cells", "compare", "csv_text", "markdown", "page"]
 

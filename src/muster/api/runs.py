@@ -11,20 +11,27 @@ from typing import Any
 from muster.api import home
 from muster.api.watch import Seen, Watch
 from muster.backends import connection
-from muster.record import codec
+from muster.record import codec, copies, files, outputs
 from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import RunFolder, SubmissionFolder
 from muster.record.local import LocalRun
-from muster.record.plan import Plan
+from muster.record.outputs import CHECKPOINTS, Listing
+from muster.record.plan import Checkpoints, Plan
+from muster.record.stamps import Stamp, stamp
 from muster.record.store import Store
 from muster.record.submission import Cluster
-from muster.runtime import transfer
+from muster.runtime import run_files, transfer
 from muster.runtime.agent import Agent
 from muster.runtime.venue import conductors_output
 
 
-def fetch(names: Sequence[str], *, output: bool = True) -> list[LocalRun]:
-    """Without `output`, a remote run's output is left where it is."""
+def fetch(
+    names: Sequence[str], *, output: bool = True, checkpoints: bool = False, work: bool = False
+) -> list[LocalRun]:
+    """Without `output`, a remote run's output is left where it is.
+
+    `checkpoints` brings those that an upload wants, and `work` what a run wrote in its working copy.
+    """
     fetched = []
     selections = home.select(names)
     watch = Watch(selections)
@@ -34,7 +41,17 @@ def fetch(names: Sequence[str], *, output: bool = True) -> list[LocalRun]:
         in_sight = os.path.exists(SubmissionFolder(submission.folder).plans)
         agent = watch.here if in_sight else watch.agent(submission)
         for plain, run in zip(agent.plans(submission.folder, selection.indices), runs, strict=False):
-            fetched.append(_localise(watch, run, codec.decode(Plan, plain), in_sight, output))
+            local = _in_place(run, codec.decode(Plan, plain), in_sight)
+            if work and in_sight and local.plan.code:
+                local.work = Path(RunFolder(run.record.dir).working_copy)
+                local.work_files = codec.decode(Listing, run_files.listing("work", run.record.dir, "", None))
+            if submission.head and run.record.attempts:
+                mirror = _Mirror(watch.agent(submission), run, local)
+                if not in_sight:
+                    mirror.records(work=work)
+                if not (in_sight and local.output.exists()):
+                    mirror.output(wanted=output, checkpoints=checkpoints, may_fail=in_sight)
+            fetched.append(local)
     return fetched
 
 
@@ -65,7 +82,7 @@ def slurm_job(job_id: str, on: str | None) -> dict[str, Any]:
     folder = Path(home.root().path, "fetched", f"slurm-{job_id}")
     copies = [folder / os.path.basename(log) for log in job["logs"]]
     for log, copy in zip(job["logs"], copies, strict=True):
-        _download(agent, log, copy)
+        _download(agent, log, copy, files.PRIVATE_MODE)
     return {**job, "logs": list(map(str, copies))}
 
 
@@ -80,48 +97,72 @@ def _slurm_cluster(on: str | None) -> Cluster | None:
     return cluster
 
 
-def _localise(watch: Watch, run: Seen, plan: Plan, in_sight: bool, with_output: bool) -> LocalRun:
-    submission = run.submission
-    store = Store(submission.folder, submission)
-    folder, output = Path(run.record.dir), Path(conductors_output(store, run.index, plan))
-    own_output = Path(store.run(run.index).output)
+def _in_place(run: Seen, plan: Plan, in_sight: bool) -> LocalRun:
+    store = Store(run.submission.folder, run.submission)
+    output, own_output = Path(conductors_output(store, run.index, plan)), Path(store.run(run.index).output)
     if in_sight and not output.exists() and own_output.exists():
         output = own_output  # the folder has been moved
-    if not submission.head or not run.record.attempts:
-        return LocalRun(run.record, plan, folder, output)
-    agent = watch.agent(submission)
-    copy = Path(home.folder_of(submission).path, "copy", str(run.index))
-    if not in_sight:
-        _mirror(agent, str(folder), copy, ["output", "launch-*", "plans.*", "copy"])
-        folder = copy
-    if not (in_sight and output.exists()):
-        if with_output:
-            wants_all = any(upload.checkpoints for upload in plan.uploads)
-            with contextlib.suppress(*([Unreachable] if in_sight else [])):
-                _mirror(
-                    agent,
-                    str(output),
-                    copy / "output",
-                    [] if wants_all else transfer.without_checkpoints(plan),
-                )
-        output = copy / "output"
-    return LocalRun(run.record, plan, folder, output)
+    return LocalRun(run.record, plan, Path(run.record.dir), output)
 
 
-def _mirror(agent: Agent, source: str, target: Path, leave_out: list[str]) -> None:
-    target.mkdir(parents=True, exist_ok=True)
-    for name, size, modified in agent.listing(source, leave_out):
-        copy = target / name
-        unchanged = (
-            copy.exists() and copy.stat().st_size == size and abs(copy.stat().st_mtime - modified) < 1e-3
+class _Mirror:
+    """Brings parts of a remote run to this machine, and points its LocalRun at them."""
+
+    def __init__(self, agent: Agent, run: Seen, local: LocalRun) -> None:
+        self._agent, self._local = agent, local
+        self._remote, self._remote_output = RunFolder(run.record.dir), str(local.output)
+        self._copy = RunFolder(os.path.join(home.folder_of(run.submission).path, "copy", str(run.index)))
+
+    def records(self, *, work: bool) -> None:
+        local = self._local
+        local.dir = Path(self._copy.path)
+        self._bring("records", self._remote.path, local.dir)
+        if work and local.plan.code:
+            local.work = Path(self._copy.working_copy)
+            local.work_files = self._bring("work", self._remote.working_copy, local.work)
+
+    def output(self, *, wanted: bool, checkpoints: bool, may_fail: bool) -> None:
+        local, plan = self._local, self._local.plan
+        local.output = Path(self._copy.output)
+        if not wanted:
+            return
+        left = (
+            None if checkpoints and any(upload.checkpoints for upload in plan.uploads) else plan.checkpoints
         )
-        if transfer.is_inside(name) and not unchanged:
-            _download(agent, f"{source}/{name}", copy, size)
-            os.utime(copy, (modified, modified))
+        try:
+            listing = self._bring("output", self._remote_output, local.output, left)
+        except Unreachable as error:
+            if not may_fail:
+                raise
+            local.unfetched = f"{plan.id}: its output cannot be fetched: {error}"
+            return
+        local.left_out = listing.left_out
+        names = {file.name for file in listing.files}
+        skip = {str(local.output / name): why for name, why in listing.left_out.items() if why == CHECKPOINTS}
+        for file in outputs.listing(str(local.output), skip=skip).files:
+            if file.name not in names:  # it has been removed since the last fetch
+                transfer.remove(str(local.output), file.name)
+
+    def _bring(self, part: str, source: str, target: Path, checkpoints: Checkpoints | None = None) -> Listing:
+        plain = checkpoints and codec.encode(checkpoints)
+        listing = codec.decode(
+            Listing, self._agent.run_files(part, self._remote.path, self._remote_output, plain)
+        )
+        listing.files = [file for file in listing.files if transfer.is_inside(file.name)]
+        for file in listing.files:
+            file.mode = copies.without_group(file.mode)
+        copies.make_folders(target, {file.name: file.mode for file in listing.files})
+        for file in listing.files:
+            copy = target / file.name
+            is_current = Stamp(file.name, file.size, file.mtime).matches(stamp(target, file.name))
+            if not is_current or copy.stat().st_mode & 0o077 & ~file.mode:
+                _download(self._agent, f"{source}/{file.name}", copy, file.mode | 0o600, file.size)
+                os.utime(copy, (file.mtime, file.mtime))
+        return listing
 
 
-def _download(agent: Agent, source: str, target: Path, size: int | None = None) -> None:
+def _download(agent: Agent, source: str, target: Path, mode: int, size: int | None = None) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with target.open("wb") as file:
+    with copies.replacing(target, mode) as file:
         while (size is None or file.tell() < size) and (data := agent.read(source, file.tell())):
             file.write(data)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from muster.api.runs import fetch, push_uploads
@@ -10,19 +10,19 @@ from muster.record.outcome import RunRecord
 from muster.results.upload import Source, deliver, pending
 
 
-def sync(names: Sequence[str]) -> list[RunRecord]:
-    """Try again the uploads of ended runs that are not done. Gives every named run's record."""
-    fetched = fetch(names)
+def sync(names: Sequence[str], states: Collection[str] = ("pending", "failed")) -> list[RunRecord]:
+    """Try again the uploads of ended runs that are in those states. Gives every named run's record."""
+    fetched = fetch(names, checkpoints=True)
     due = {}
     for run in fetched:
         if not (run.record.done and run.record.attempts and run.plan.uploads):
             continue
-        source = Source(run.plan, run.dir, run.output)
+        source = Source(run.plan, run.dir, run.output, run.left_out, run.unfetched)
         if not source.statuses():  # its conductor died before it came to the uploads
             source.record(pending(run.plan, run.record.state == "succeeded"))
         due[run.record.id] = source
     try:
-        deliver(list(due.values()))
+        deliver(list(due.values()), states=states)
     finally:
         for run in fetched:
             if run.record.id in due and due[run.record.id].statuses() != run.record.uploads:

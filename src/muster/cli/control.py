@@ -16,13 +16,13 @@ from muster.cli.output import print_json
 @options.as_json
 def wait(names: Sequence[str], as_json: bool) -> None:
     """Wait for runs to end, and exit with their status."""
-    from muster.api import home
+    from muster.api import home, waiting
     from muster.api.watch import Watch
     from muster.cli.following import follow
 
     watch = Watch(home.select(names))
     follow(watch, None, sys.stdout.buffer, outlast_reader=True)
-    records = [run.record for run in watch.runs]
+    records = waiting.conclude(watch, verdicts.notify)
     verdicts.announce(records, as_json)
     sys.exit(verdicts.exit_status(records))
 

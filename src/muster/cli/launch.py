@@ -14,7 +14,6 @@ from muster.cli import options
 from muster.cli.output import print_json, table
 
 if TYPE_CHECKING:
-    from muster.api.home import Selection
     from muster.api.jobs import Job
 
 _WORDS = "muster.words"
@@ -75,7 +74,7 @@ def run(on: str | None, dry_run: bool, as_json: bool, collect: str | None, **fla
 
     JOB is a job file or an sbatch script. Ctrl-C cancels the run; a lost terminal does not.
     """
-    from muster.api import control, submitting
+    from muster.api import control, submitting, waiting
     from muster.api.logs import Choice, LogStream
     from muster.api.watch import Watch
     from muster.cli import verdicts
@@ -101,10 +100,11 @@ def run(on: str | None, dry_run: bool, as_json: bool, collect: str | None, **fla
         verdicts.notify(f"cancelling {name}; Ctrl-C again stops the waiting, not the cancelling")
         interrupts.allow(only_sigint=True)
         follow(watch, stream, sink, outlast_reader=True)
-    records = [seen.record for seen in watch.runs]
+    records = waiting.conclude(watch, verdicts.notify)
     verdicts.announce(records, as_json)
-    _hand_over_results(selection, collect)
-    sys.exit(verdicts.exit_status(records))
+    is_collected = not collect or _collect(name, collect)
+    _summarise(name)
+    sys.exit(verdicts.exit_status(records) or int(not is_collected))
 
 
 @click.command(cls=JobCommand)
@@ -155,19 +155,28 @@ def _job(file: str | None, image: str | None, **flags: Any) -> Job:
     return jobs.from_arguments(file, click.get_current_context().meta[_WORDS], settings, **flags)
 
 
-def _hand_over_results(selection: Selection, collect: str | None) -> None:
-    names = [selection.submission.id]
-    if collect:
-        from pathlib import Path
+def _collect(name: str, folder: str) -> bool:
+    """A failure here must not hide the run's own exit status."""
+    from pathlib import Path
 
-        from muster.api import collecting
+    from muster.api import collecting
+    from muster.cli.verdicts import notify
+    from muster.record.errors import MusterError
 
-        collecting.collect(names, Path(collect))
+    try:
+        collecting.collect([name], Path(folder), notify)
+    except (MusterError, OSError) as error:
+        notify(str(error))
+        return False
+    return True
+
+
+def _summarise(name: str) -> None:
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         from muster.api import reports
 
         with open(summary, "a", encoding="utf-8", errors="replace") as file:
-            file.write(reports.markdown(names) + "\n")
+            file.write(reports.markdown([name]) + "\n")
 
 
 def _preview(job: Job, on: str | None, as_json: bool) -> None:

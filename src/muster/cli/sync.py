@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import click
 
 from muster.cli.output import print_json, table
@@ -23,8 +25,8 @@ def sync(names: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        cells = ([row["id"], row["state"], row["to"], row.get("error")] for row in rows)
-        click.echo(table(["RUN", "UPLOAD", "TO", "ERROR"], cells))
+        cells = ([row["id"], row["state"], row["to"], row.get("error") or _left_out(row)] for row in rows)
+        click.echo(table(["RUN", "UPLOAD", "TO", "NOTE"], cells))
     elif not unended:
         click.echo("Nothing to upload.", err=True)
     for record in unended:
@@ -32,3 +34,7 @@ def sync(names: tuple[str, ...], as_json: bool) -> None:
         click.echo(f"{record.id} is {state}; sync it when it has ended", err=True)
     if unended or any(row["state"] != "done" for row in rows):
         raise SystemExit(1)
+
+
+def _left_out(row: Mapping[str, object]) -> str | None:
+    return f"left out: {row['left_out']}" if row.get("left_out") else None

@@ -50,6 +50,8 @@ def verdict(record: RunRecord) -> str:
         if upload["state"] != "done":
             why = f" ({upload['error']})" if upload["error"] else ""
             lines.append(f"upload to {upload['to']} {upload['state']}{why}; try `muster sync {record.id}`")
+        elif upload.get("left_out"):
+            lines.append(f"not uploaded to {upload['to']}: {upload['left_out']}")
     return "\n  ".join([lines[0], *map(printable, lines[1:])])
 
 
@@ -79,13 +81,14 @@ def announce(records: Sequence[RunRecord], as_json: bool) -> None:
 
 
 def exit_status(records: Sequence[RunRecord]) -> int:
-    """0 only if all succeeded; else that of the first to fail."""
+    """0 only if all succeeded, with their hooks and uploads; else that of the first to fail."""
     failures = sorted(filter(_status, records), key=lambda record: record.ended or float("inf"))
     return next((record.exit_code for record in failures if record.exit_code), 1) if failures else 0
 
 
 def _status(record: RunRecord) -> bool:
-    return record.state != "succeeded" or any(upload["state"] == "failed" for upload in record.uploads)
+    is_owing = any(upload["state"] != "done" for upload in record.uploads)
+    return record.state != "succeeded" or is_owing or any(record.hooks.values())
 
 
 def _place(record: RunRecord) -> str:

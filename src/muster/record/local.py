@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from muster.record.layout import RunFolder
+from muster.record.ledger import OwnFiles
 from muster.record.outcome import RunRecord
+from muster.record.outputs import Listing
 from muster.record.plan import Plan
 
 
@@ -16,6 +18,10 @@ class LocalRun:
     plan: Plan
     dir: Path
     output: Path
+    left_out: dict[str, str] = field(default_factory=dict)  # of a remote output: name -> why
+    unfetched: str | None = None  # why `output` lacks more than that
+    work: Path | None = None  # its working copy, where that was asked for
+    work_files: Listing | None = None  # what it wrote there
 
     def logs(self) -> list[list[Path]]:
         """The tasks' logs in rank order, for each attempt from the oldest."""
@@ -24,3 +30,6 @@ class LocalRun:
             [Path(attempt.log(task)) for task in attempt.tasks()]
             for attempt in map(folder.attempt, folder.attempts())
         ]
+
+    def own_files(self) -> OwnFiles:
+        return OwnFiles(self.plan, self.dir, self.output, live=not self.record.done)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Iterator, Mapping
 
 _FIELD = re.compile(r"\{([A-Za-z_]\w*)\}")
 _TOKEN = re.compile(rf"{_FIELD.pattern}|\*\*/|\*\*|\[!?\]?[^\]]*\]|.", re.DOTALL)
@@ -20,6 +21,23 @@ class FilePattern:
         """What each `{name}` stands for in `path`, or None when the path does not match."""
         match = self._regex.fullmatch(path)
         return match.groupdict() if match else None
+
+    def narrowed(self, values: Mapping[str, object]) -> FilePattern:
+        """With these values in place of their `{name}`."""
+
+        def fill(field: re.Match[str]) -> str:
+            return glob.escape(str(values[field[1]])) if field[1] in values else field[0]
+
+        return FilePattern(_FIELD.sub(fill, self.text))
+
+    def matches(self, path: str) -> bool:
+        return self.fields(path) is not None
+
+    def folders(self, root: str) -> Iterator[str]:
+        """Those that `find` looks in, each before any inside it."""
+        steps = _FIELD.sub("?*", self.text).split("/")
+        for depth in range(len(steps) + (steps[-1] == "**")):
+            yield from glob.iglob(os.path.join(glob.escape(root), *steps[:depth], ""), recursive=True)
 
     def find(self, root: str) -> list[str]:
         """The files that match, relative to `root` unless the pattern is absolute."""

@@ -2,97 +2,118 @@
 
 from __future__ import annotations
 
-import json
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from muster.record import codec
+from muster.record import serving
 from muster.record.errors import MusterError
-from muster.record.layout import COLLECTED_RECORD, natural_order
-from muster.record.outcome import RunRecord
-from muster.results import serving
+from muster.record.layout import natural_order
+from muster.record.ledger import Own
+from muster.record.patterns import FilePattern
+from muster.record.plan import Results
+from muster.record.values import Fields
+from muster.results import manifest
 from muster.results.directions import measures_something
 from muster.results.files import is_readable, read_file, result_rows
 from muster.results.gpus import peak_tflops
+from muster.results.manifest import Collected, Manifest
 from muster.results.rows import Row
-from muster.results.runs import record_row, usage
-from muster.results.steps import read_logs
-from muster.results.summary import add_mfu, curves, medians, summarize
+from muster.results.runs import Evidence
+from muster.results.summary import add_mfu, medians
 from muster.results.traces import PHASE_COLUMNS
-from muster.results.values import Fields
 
 
 def collected_rows(root: Path, stated_peak: float | None) -> Iterator[Row]:
     """The rows of the run in `root`, and of any that were collected into folders below it."""
-    folders = [record.parent for record in _in_order(root, f"**/{COLLECTED_RECORD}")]
-    for folder in folders:
+    records = (name for name in _visible(root) if manifest.is_record(os.path.basename(name)))
+    folders = list(dict.fromkeys((root / name).parent for name in records))
+    copied: set[Path] = set()  # a job may leave a collected run among its own files
+    for folder in sorted(folders, key=lambda folder: natural_order(str(folder))):
         try:
-            yield from _run_rows(folder, [other for other in folders if folder in other.parents], stated_peak)
+            if (collected := manifest.read(folder)) and collected.path not in copied:
+                listed = collected.manifest or _guess(
+                    folder, [each for each in folders if folder in each.parents]
+                )
+                copied.update(folder / each.stamp.name for each in listed.files)
+                yield from _run_rows(collected, listed, stated_peak)
         except (MusterError, OSError) as error:
             yield Row(folder.resolve().name, problems=[str(error)])
 
 
-def _run_rows(folder: Path, others: list[Path], stated_peak: float | None) -> list[Row]:
-    """A row for each result file, or one for the run. The job is not there to say which files are results."""
-    record = _record(folder / COLLECTED_RECORD)
-    base, logs = record_row(record), _logs(folder)
+def _run_rows(collected: Collected, listed: Manifest, stated_peak: float | None) -> list[Row]:
+    folder = collected.path.parent
+    own = [name for name in listed.own if (folder / name).is_file()]
+
+    def matching(patterns: list[str]) -> dict[str, Own]:
+        wanted = map(FilePattern, patterns)
+        return {name: Own(folder / name) for pattern in wanted for name in filter(pattern.matches, own)}
+
+    logs = [[folder / name for name in attempt if (folder / name).is_file()] for attempt in listed.logs]
+    evidence = Evidence(
+        collected.record, listed.results, logs, matching, listed.processes, listed.service_gpus
+    )
+    if listed.results.files:
+        return evidence.rows(stated_peak)
+    return _found_rows(evidence, folder, own, stated_peak)
+
+
+def _found_rows(evidence: Evidence, folder: Path, names: list[str], stated_peak: float | None) -> list[Row]:
+    """Where the job does not say which files are results, every table with a metric is one."""
+    history, traces = evidence.history(stated_peak), []
     tables: dict[str, list[Fields]] = {}
-    traced: list[Fields] = []
-    history = read_logs(logs)
-    for path in _output_files(folder, others):
+    for name in sorted(names, key=natural_order):
+        if not is_readable(folder / name) or "/." in f"/{name}":
+            continue
         try:
-            own, records = read_file(path)
+            steps, records = read_file(folder / name)
         except (MusterError, OSError) as error:
-            base.problems.append(str(error))
+            evidence.problems.append(str(error))
             continue
         if records:
-            tables[path.relative_to(folder).as_posix()] = records
-        elif medians(own.steps, PHASE_COLUMNS):
-            traced += own.steps
-        elif own.steps and not history.steps:
-            history = own
-    add_mfu(history.steps, stated_peak, peak_tflops(record.gpu_name))
-    base.metrics = summarize(history, gpus=record.gpus)
-    base.metrics |= medians(traced, ["step_time_s", *PHASE_COLUMNS]) | base.metrics | usage(record)
-    base.curves = curves(history.steps)
-    return [row for name, records in tables.items() for row in _table_rows(base, name, records)] or [base]
+            tables[name] = records
+        elif medians(steps.steps, PHASE_COLUMNS):
+            traces += steps.steps
+        elif steps.steps and not history.steps:
+            history = steps
+            add_mfu(
+                history.steps,
+                stated_peak or evidence.results.peak_tflops,
+                peak_tflops(evidence.record.gpu_name),
+            )
+    base = evidence.row(history, traces)
+    rows = (_table_rows(base, name, records, evidence.results) for name, records in tables.items())
+    return [row for each in rows for row in each] or [base]
 
 
-def _record(path: Path) -> RunRecord:
-    try:
-        return codec.decode(RunRecord, json.loads(path.read_bytes()))
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        raise MusterError(f"{path} is not a run's record; collect the run again") from None
-
-
-def _logs(folder: Path) -> list[list[Path]]:
-    """Each attempt's, from the oldest."""
-    attempts = [*_in_order(folder, "logs/attempt-*"), folder / "logs"]
-    logs = (_in_order(attempt, "*.log") for attempt in attempts)
-    return [[log for log in each if log.is_file() and not log.name.startswith("preflight.")] for each in logs]
-
-
-def _output_files(folder: Path, others: list[Path]) -> list[Path]:
-    return [
-        path
-        for path in _in_order(folder, "**/*")
-        if is_readable(path)
-        and not path.match("logs/*.log")
-        and not path.match("logs/attempt-*/*.log")
-        and path.name != COLLECTED_RECORD
-        and not any(map(path.is_relative_to, others))
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-
-
-def _table_rows(base: Row, name: str, records: list[Fields]) -> list[Row]:
+def _table_rows(base: Row, name: str, records: list[Fields], results: Results) -> list[Row]:
     if records[0].get("id") == base.id:  # a report of this run, such as a hook writes
         return []
-    row = replace(base, file=name, params=base.params | serving.name_fields(name))
     measured = result_rows(Row(name, file=name), records)
-    return result_rows(row, records) if any(measures_something(each.metrics) for each in measured) else []
+    if not any(measures_something(each.metrics) for each in measured):
+        return []
+    is_required = any(FilePattern(pattern).matches(name) for pattern in results.require)
+    row = replace(base, file=name, params=base.params | serving.name_fields(name))
+    return result_rows(row, records, results.asserts if is_required else ())
 
 
-def _in_order(folder: Path, pattern: str) -> list[Path]:
-    return sorted(folder.glob(pattern), key=lambda path: natural_order(str(path)))
+def _guess(folder: Path, others: list[Path]) -> Manifest:
+    """For a folder from an earlier release, which listed nothing."""
+    names = [name for name in _visible(folder) if not any(map((folder / name).is_relative_to, others))]
+    attempts = sorted(
+        {os.path.dirname(name) for name in filter(FilePattern("logs/attempt-*/*.log").matches, names)},
+        key=natural_order,
+    )
+    logs = [[*filter(FilePattern(f"{place}/*.log").matches, names)] for place in [*attempts, "logs"]]
+    is_log = [Path(name).match("logs/*.log") or Path(name).match("logs/attempt-*/*.log") for name in names]
+    own = [name for name, log in zip(names, is_log, strict=True) if not log and not manifest.is_record(name)]
+    return Manifest(Results(), own=own, logs=logs)
+
+
+def _visible(root: Path) -> list[str]:
+    names = []
+    for parent, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        names += [os.path.relpath(os.path.join(parent, name), root) for name in files]
+    return sorted(names, key=natural_order)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import re
 
+from muster.record.values import Fields, number
 from muster.results.formats import snake_case
-from muster.results.values import Fields, number
 
 HIGHER, NEITHER, LOWER = 1, 0, -1
 

@@ -7,32 +7,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from muster.record.serving import is_serving, served_nothing
+from muster.record import serving
+from muster.record.assertions import breach
+from muster.record.serving import is_serving
 from muster.record.states import STATES
-from muster.results import serving
+from muster.record.tables import cell_value, is_log, is_table, read_table
+from muster.record.text import open_text
+from muster.record.values import Fields, as_text, flatten
 from muster.results.directions import NEITHER, direction
 from muster.results.formats import step_fields
 from muster.results.rows import Row
-from muster.results.sources import open_text
 from muster.results.steps import History, read_logs, read_records
 from muster.results.summary import add_mfu, curves, medians, summarize
-from muster.results.tables import cell_value, read_table
 from muster.results.traces import PHASE_COLUMNS, read_trace
-from muster.results.values import Fields, as_text, flatten, number
 
 _HEAD = 1 << 20  # a trace lists its devices and process groups before its events
-_TABLES = (".json", ".jsonl", ".csv", ".tsv")
-_LOGS = (".log", ".out", ".err", ".txt")
 _DATE = re.compile(r"date|timestamp|^time$", re.IGNORECASE)
 
 
 def is_readable(path: Path) -> bool:
     """Whether a file that was merely found in a folder is worth opening."""
-    return _suffix(path) in (*_TABLES, *_LOGS) and path.is_file()
-
-
-def _is_table(path: Path) -> bool:
-    return _suffix(path) in _TABLES
+    return (is_table(path.name) or is_log(path.name)) and path.is_file()
 
 
 def read_file(path: Path) -> tuple[History, list[Fields]]:
@@ -43,7 +38,7 @@ def read_file(path: Path) -> tuple[History, list[Fields]]:
         head = file.read(_HEAD).lstrip()
     if head.startswith("{") and ('"traceEvents"' in head or '"schemaVersion"' in head[:100]):
         return History(read_trace(path)), []
-    if not _is_table(path) or _is_step_log(head):
+    if not is_table(path.name) or _is_step_log(head):
         return read_logs([[path]]), []
     records = read_table(path)
     if len(records) == 1 and isinstance(entries := records[0].get("log_history"), list):
@@ -61,10 +56,6 @@ def _is_step_log(head: str) -> bool:
     return sum(bool(re.match(r'\{.*"(loss|_?step|global_step|iteration)"\s*:', line)) for line in lines) > 1
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def file_rows(path: Path, name: str, peak_tflops: float | None) -> list[Row]:
     """The rows of a file that belongs to no run."""
     history, records = read_file(path)
@@ -78,13 +69,15 @@ def file_rows(path: Path, name: str, peak_tflops: float | None) -> list[Row]:
     traced = medians(history.steps, PHASE_COLUMNS)
     row.metrics = medians(history.steps, ["step_time_s"]) | traced if traced else summarize(history)
     row.curves = curves(history.steps)
-    row.undiagnosed = [] if _is_table(path) else [path]
+    row.undiagnosed = [] if is_table(path.name) else [path]
     return [row]
 
 
-def result_rows(base: Row, records: Sequence[Fields]) -> list[Row]:
+def result_rows(base: Row, records: Sequence[Fields], asserts: Sequence[str] = ()) -> list[Row]:
     """A copy of `base` for each record of one result file."""
     rows = [_result_row(base, record) for record in records]
+    for row, record in zip(rows, records, strict=True):
+        _judge(row, record, breach(record, asserts, base.params, base.file or "", _serving_gpus(base)))
     for name in _identifying_columns(rows, [serving.standard_names(record) for record in records]):
         for row in rows:
             row.params[name] = row.metrics.pop(name, None)
@@ -94,7 +87,7 @@ def result_rows(base: Row, records: Sequence[Fields]) -> list[Row]:
 def _result_row(base: Row, record: Fields) -> Row:
     record = _with_numbers(serving.standard_names(record))
     row = replace(base, params=dict(base.params))
-    if record.get("state") in STATES and "id" in record:  # a saved report
+    if _is_saved_row(record):
         if base.state == "unknown":
             row.id, row.state = as_text(record["id"]), record["state"]
             row.cause, row.file = (as_text(record.get(name)) or None for name in ("cause", "file"))
@@ -104,21 +97,30 @@ def _result_row(base: Row, record: Fields) -> Row:
     if not is_serving(record):
         row.metrics = base.metrics | flatten(record)
         return row
-    sizes = base.metrics | base.params | record | serving.name_fields(Path(base.file or "").name)
-    gpus, prefill, decode = (number(sizes.get(name)) for name in ("gpus", "ctx", "gen"))
-    row.metrics = base.metrics | serving.serving_metrics(record, gpus, prefill, decode)
+    row.metrics = base.metrics | serving.figures(record, base.params, base.file or "", _serving_gpus(base))
     for name in serving.LOAD:
         if row.metrics.get(name) is not None and (name, "concurrency" in row.params) != (
             "max_concurrency",
             True,
         ):
             row.params.setdefault(name, row.metrics.pop(name))
-    if served_nothing(record) and row.sound:
-        row.state, row.cause = "failed", "missing_results"
-        row.evidence = f"{row.file}: the benchmark completed no requests"
-    elif base.id == base.file and row.state == "unknown" and row.figure("completed"):
-        row.state = "succeeded"
     return row
+
+
+def _serving_gpus(base: Row) -> float | None:
+    return base.service_gpus or base.figure("gpus")
+
+
+def _judge(row: Row, record: Fields, fault: str | None) -> None:
+    """A saved report has been judged, perhaps by assertions that are not known here."""
+    if fault and row.sound and not _is_saved_row(record):
+        row.state, row.cause, row.evidence = "failed", "missing_results", f"{row.file}: {fault}"
+    elif row.id == row.file and row.state == "unknown" and serving.requests(record):
+        row.state = "succeeded"
+
+
+def _is_saved_row(record: Fields) -> bool:
+    return record.get("state") in STATES and "id" in record
 
 
 def _with_numbers(record: Fields) -> Fields:

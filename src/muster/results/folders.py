@@ -9,16 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from muster.record.errors import MusterError
-from muster.record.layout import COLLECTED_RECORD, natural_order
+from muster.record.layout import natural_order
+from muster.record.text import open_text
+from muster.record.values import Fields
 from muster.results.collected import collected_rows
 from muster.results.directions import measures_something
 from muster.results.files import file_rows, is_readable, read_file
+from muster.results.manifest import is_record
 from muster.results.rows import Row
-from muster.results.sources import log_blocks, open_text
+from muster.results.sources import log_blocks
 from muster.results.steps import History
 from muster.results.summary import add_mfu, curves, medians, summarize
 from muster.results.traces import PHASE_COLUMNS, read_trace
-from muster.results.values import Fields
 
 _BENCH_STATES = {
     "completed": ("succeeded", None),
@@ -40,7 +42,7 @@ def folder_rows(root: Path, peak_tflops: float | None = None) -> Iterator[Row]:
         folder = Path(parent)
         name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
         children[:] = sorted((child for child in children if not child.startswith(".")), key=natural_order)
-        if COLLECTED_RECORD in names:
+        if any(map(is_record, names)):
             children.clear()
             yield from collected_rows(folder, peak_tflops)
         elif _BENCH_POINT.match(Path(name).name) and (names or not children):

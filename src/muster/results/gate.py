@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 from muster.record.errors import MusterError
 from muster.record.states import STATES
+from muster.record.tables import cell_value
+from muster.record.values import Fields, as_text, number, storable
 from muster.results.directions import NEITHER, is_noise
 from muster.results.formats import snake_case
 from muster.results.render import describe, figure_text
 from muster.results.report import Report
 from muster.results.rows import Row
-from muster.results.tables import cell_value
-from muster.results.values import Fields, as_text, number
 
 _ROUNDING = 1e-9  # a spreadsheet keeps fewer digits than a float has
 
@@ -106,7 +106,7 @@ def _faults(report: Report, record: Fields, row: Row, comparison: Comparison, so
     faults = []
     for name in report.chosen or record:
         old, new, better = number(record.get(name)), row.figure(name), report.direction(name)
-        if name in report.params or record.get(name) is None:
+        if name in report.params or storable(record.get(name)) is None:
             continue
         if old is None:
             if new is not None and better != NEITHER:

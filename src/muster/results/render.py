@@ -8,10 +8,10 @@ import math
 import re
 from collections.abc import Sequence
 
+from muster.record.tables import FORMULA_STARTS
+from muster.record.values import Fields, as_text, number
 from muster.results.report import Report
 from muster.results.rows import Row
-from muster.results.tables import FORMULA_STARTS
-from muster.results.values import Fields, as_text, number
 
 BEST = "*"
 _MARKUP = re.compile(r"[\\`*\[\]|~$!@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from muster.record.errors import MusterError
 from muster.record.serving import is_serving
+from muster.record.values import Fields, as_text, order, storable
 from muster.results.directions import HIGHER, LOWER, NEITHER, direction
 from muster.results.rows import Row
-from muster.results.values import Fields, as_text, order, storable
 
 _RESERVED = ("id", "state", "cause", "file", "best")
 _SPEEDS = ("tokens_per_s_per_gpu", "tokens_per_s", "output_throughput", "tflops_per_gpu", "mfu")
@@ -36,7 +37,7 @@ class Report:
 
     def score(self, row: Row) -> float | None:
         """Higher is better."""
-        figure = row.figure(self.headline) if self.headline and row.sound else None
+        figure = row.figure(self.headline) if self.headline and self._competes(row) else None
         return None if figure is None or not self.headline else figure * self.direction(self.headline)
 
     @property
@@ -67,6 +68,15 @@ class Report:
             for row in self.rows
         ]
 
+    def _competes(self, row: Row) -> bool:
+        # Many JSON writers, and saved reports, give nan as null.
+        lost_its_loss = row.metrics.get("loss", 0) is None and self._has_losses
+        return row.sound and not row.diverged and not lost_its_loss
+
+    @functools.cached_property
+    def _has_losses(self) -> bool:
+        return any(row.figure("loss") is not None for row in self.rows)
+
     def _varies(self, name: str) -> bool:
         return len({as_text(row.value(name)) for row in self.rows}) > 1
 
@@ -86,7 +96,7 @@ def build(rows: Sequence[Row], metrics: Sequence[str] = (), sort: str | None = N
     candidates = (name for name in [*chosen, *_SPEEDS, *own, *found] if name in chosen or direction(name))
     headline = next((name for name in candidates if name in measured), None)
     report = Report(list(rows), params, found, chosen, headline, best=None)
-    report.rows.sort(key=lambda row: _rank(report, row))
+    report.rows = sorted(rows, key=lambda row: _rank(report, row))
     if report.rows and report.score(report.rows[0]) is not None:
         report.best = report.rows[0]
     if sort:
@@ -139,4 +149,4 @@ def _names(records: Iterable[Fields]) -> dict[str, None]:
 
 
 def _filled(fields: Fields) -> Fields:
-    return {name: value for name, value in fields.items() if value is not None}
+    return {name: value for name, value in fields.items() if storable(value) is not None}

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from muster.record.values import Fields, is_not_finite, number
 from muster.results.summary import Curve
-from muster.results.values import Fields, number
+
+_LOSS = re.compile(r"(?<![a-z])loss$", re.IGNORECASE)
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Row:
     place: str | None = None  # where it failed
     curves: dict[str, Curve] = field(default_factory=dict)
     processes: int = 0  # what a run without GPUs scales over
+    service_gpus: int = 0  # those that the services hold, which a serving result is divided by
     undiagnosed: list[Path] = field(default_factory=list)  # logs that Muster did not watch being written
     problems: list[str] = field(default_factory=list)  # files that could not be read
 
@@ -29,6 +33,10 @@ class Row:
     def sound(self) -> bool:
         """Whether its figures may be ranked: a run that died early can look fast."""
         return self.state in ("succeeded", "unknown")
+
+    @property
+    def diverged(self) -> bool:
+        return any(_LOSS.search(name) and is_not_finite(value) for name, value in self.metrics.items())
 
     @property
     def failed(self) -> bool:

@@ -2,93 +2,124 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from muster.record import serving
 from muster.record.errors import MusterError
+from muster.record.ledger import TRAINER_STATE, Own
 from muster.record.local import LocalRun
 from muster.record.outcome import RunRecord
-from muster.record.patterns import FilePattern
-from muster.results import serving
+from muster.record.plan import Plan, Results
+from muster.record.values import Fields
 from muster.results.files import read_file, result_rows
 from muster.results.gpus import peak_tflops
 from muster.results.rows import Row, place
 from muster.results.steps import History, read_logs
 from muster.results.summary import add_mfu, curves, medians, summarize
-from muster.results.tables import read_table
 from muster.results.traces import PHASE_COLUMNS, read_trace
-from muster.results.values import Fields, typed
+
+_CLOCKS_DIFFER = 60.0
+_LONGEST_HOOKS = 2 * 3600.0
 
 
-def run_history(run: LocalRun, stated_peak: float | None = None) -> History:
-    results = run.plan.results
-    logs = [[log for log in attempt if not log.name.startswith("preflight.")] for attempt in run.logs()]
-    history = read_logs(logs, results.patterns)
-    # The Trainer's console output does not number its steps, but this file does.
-    state = run.output / "trainer_state.json"
-    if not history.steps and state.is_file():
-        history = read_file(state)[0]
-    add_mfu(history.steps, stated_peak or results.peak_tflops, peak_tflops(run.record.gpu_name))
-    return history
+@dataclass
+class Evidence:
+    """What a run's figures are read from, whether in its own folder or in a collected one."""
 
+    record: RunRecord
+    results: Results
+    logs: list[list[Path]]  # for each attempt, from the oldest
+    matching: Callable[[list[str]], dict[str, Own]]  # the files that it wrote, by patterns
+    processes: int = 0
+    service_gpus: int = 0
+    problems: list[str] = field(default_factory=list)
 
-def run_traces(run: LocalRun) -> list[Fields]:
-    pattern = run.plan.results.profile
-    names = FilePattern(pattern).find(str(run.output)) if pattern else []
-    return [{**step, "file": name} for name in names for step in read_trace(run.output / name)]
+    @classmethod
+    def of(cls, run: LocalRun) -> Evidence:
+        own, plan = run.own_files(), run.plan
+        evidence = cls(run.record, plan.results, run.logs(), own.matching, processes(plan))
+        evidence.service_gpus = serving.service_gpus(plan)
+        evidence.problems += filter(None, [run.unfetched])
+        if not own.ledger and not run.output.is_relative_to(run.dir):
+            evidence.matching = lambda patterns: evidence._while_it_ran(own.matching(patterns), plan)
+        return evidence
+
+    def history(self, stated_peak: float | None = None) -> History:
+        logs = [[log for log in attempt if not log.name.startswith("preflight.")] for attempt in self.logs]
+        history = read_logs(logs, self.results.patterns)
+        # The Trainer's console output does not number its steps, but this file does.
+        if not history.steps and (state := self.matching([TRAINER_STATE])):
+            history = read_file(state[TRAINER_STATE].path)[0]
+        add_mfu(history.steps, stated_peak or self.results.peak_tflops, peak_tflops(self.record.gpu_name))
+        return history
+
+    def traces(self) -> list[Fields]:
+        found = self.matching([self.results.profile]) if self.results.profile else {}
+        return [{**step, "file": name} for name, own in found.items() for step in read_trace(own.path)]
+
+    def rows(self, stated_peak: float | None = None) -> list[Row]:
+        """A row for each result file, or one for the run when it left none."""
+        found = self.matching(self.results.files)
+        try:
+            base = self.row(self.history(stated_peak), self.traces())
+        except (MusterError, OSError) as error:
+            self.problems.append(str(error))
+            base = self._row_from_logs(stated_peak)
+        rows = []
+        for name, own in found.items():
+            fields = serving.pattern_fields(self.results.files, name) or {}
+            row = replace(base, file=name, params=base.params | fields)
+            try:
+                rows += result_rows(row, own.records(), self.results.asserts)
+            except (MusterError, OSError) as error:
+                rows.append(replace(row, problems=[*row.problems, str(error)]))
+        return rows or [base]
+
+    def row(self, history: History, traces: list[Fields]) -> Row:
+        """The run itself, without its result files."""
+        record, results = self.record, self.results
+        row = Row(record.id, record.state, record.cause, dict(record.params), advice=record.advice)
+        row.evidence, row.place = record.evidence or record.reason, place(record.rank, record.host)
+        row.processes, row.service_gpus, row.problems = self.processes, self.service_gpus, list(self.problems)
+        row.metrics = summarize(
+            history, results.skip_steps, results.patterns, self.service_gpus or record.gpus
+        )
+        row.metrics |= medians(traces, ["step_time_s", *PHASE_COLUMNS]) | row.metrics | _usage(record)
+        row.curves = curves(history.steps)
+        return row
+
+    def _row_from_logs(self, stated_peak: float | None) -> Row:
+        """A damaged trace does not hide the steps."""
+        try:
+            return self.row(self.history(stated_peak), [])
+        except (MusterError, OSError):
+            return self.row(History(), [])
+
+    def _while_it_ran(self, found: dict[str, Own], plan: Plan) -> dict[str, Own]:
+        """A run that has no ledger can tell its files from other runs' only by their times."""
+        record = self.record
+        first = (record.started or math.inf) - _CLOCKS_DIFFER
+        last = (record.ended or math.inf) + _CLOCKS_DIFFER + (_LONGEST_HOOKS if plan.hooks else 0)
+        own = {name: each for name, each in found.items() if first <= each.path.stat().st_mtime <= last}
+        if record.started:
+            self.problems += [f"{found[name].path} is not from {record.id}" for name in found.keys() - own]
+        return own
 
 
 def run_rows(run: LocalRun, stated_peak: float | None = None) -> list[Row]:
-    """A row for each result file, or one for the run when it left none."""
-    base = _run_row(run, stated_peak)
-    rows = []
-    for name, fields in _result_files(run).items():
-        row = replace(base, file=name, params=base.params | fields)
-        try:
-            rows += result_rows(row, read_table(run.output / name))
-        except (MusterError, OSError) as error:
-            rows.append(replace(row, problems=[*row.problems, str(error)]))
-    return rows or [base]
+    return Evidence.of(run).rows(stated_peak)
 
 
-def _run_row(run: LocalRun, stated_peak: float | None) -> Row:
-    record, results = run.record, run.plan.results
-    row = record_row(record)
-    row.processes = run.plan.nodes * run.plan.run.procs_per_node if run.plan.run else 0
-    try:
-        history = run_history(run, stated_peak)
-        row.metrics = summarize(history, results.skip_steps, results.patterns, record.gpus)
-        row.curves = curves(history.steps)
-        row.metrics |= medians(run_traces(run), ["step_time_s", *PHASE_COLUMNS]) | row.metrics
-    except (MusterError, OSError) as error:
-        row.problems.append(str(error))
-    row.metrics |= usage(record)
-    return row
+def processes(plan: Plan) -> int:
+    return plan.nodes * plan.run.procs_per_node if plan.run else 0
 
 
-def record_row(record: RunRecord) -> Row:
-    """What the run was and how it ended, with no figures yet."""
-    row = Row(record.id, record.state, record.cause, dict(record.params), advice=record.advice)
-    row.evidence = record.evidence or record.reason
-    row.place = place(record.rank, record.host)
-    return row
-
-
-def usage(record: RunRecord) -> Fields:
+def _usage(record: RunRecord) -> Fields:
     figures: Fields = {"gpus": record.gpus} if record.gpus else {}
     if record.elapsed is not None:
         figures["elapsed_s"] = record.elapsed
         figures["gpu_hours"] = record.gpus * record.elapsed / 3600 if record.gpus else None
     return figures
-
-
-def _result_files(run: LocalRun) -> dict[str, Fields]:
-    """Each file once, with the fields of its name."""
-    files: dict[str, Fields] = {}
-    for pattern in map(FilePattern, run.plan.results.files):
-        for name in pattern.find(str(run.output)):
-            # Otherwise `gpus_{gpus}.json` would take `8_ctx_4_gen_4` for a number of GPUs.
-            plain, split = serving.without_split(name)
-            fields = pattern.fields(plain)
-            fields = fields | split if fields is not None else pattern.fields(name) or {}
-            files[name] = {field: typed(text) for field, text in fields.items()} | files.get(name, {})
-    return files

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from muster.record.errors import MusterError
+from muster.record.values import Fields, number, quantity
 from muster.results.formats import FORMATS, MEMORY_FORMATS, Format
 from muster.results.sources import log_blocks
-from muster.results.values import Fields, number, quantity
 
 _LONGEST_LINE = 1 << 16
 _RANK = re.compile(r"\s*(?:(\d{1,9}): )?(?:[\w.-]+: +)?(?:\[(?:rank|default) ?(\d{1,9})\])?")

@@ -6,9 +6,9 @@ import statistics
 from array import array
 from collections.abc import Collection, Sequence
 
+from muster.record.values import Fields, number
 from muster.results.directions import NEITHER, direction, measures_speed
 from muster.results.steps import History
-from muster.results.values import Fields, number
 
 WARM_UP = 2
 _CURVE_POINTS = 250

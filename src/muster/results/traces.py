@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from muster.record.errors import MusterError
-from muster.results.sources import open_bytes
-from muster.results.values import Fields, number
+from muster.record.text import open_bytes
+from muster.record.values import Fields, number
 
 # In order of precedence: a forward pass that is recomputed during backward is backward's time.
 _COMPUTE = ("backward", "forward", "optimizer")

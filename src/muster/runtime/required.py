@@ -9,7 +9,7 @@ import re
 
 from muster.record.patterns import FilePattern
 from muster.record.plan import Results
-from muster.record.serving import served_nothing
+from muster.record.serving import requests
 
 _NONE_COMPLETED = re.compile(rb'"completed"\s*:\s*"?0')
 
@@ -45,7 +45,10 @@ def _has_empty_benchmark(path: str) -> bool:
             text = data[:].decode("utf-8-sig", "replace")
     except (OSError, ValueError):
         return False
-    return any(isinstance(result, dict) and served_nothing(result) for result in _results(text))
+    return any(
+        isinstance(result, dict) and any(each.fault() for each in requests(result))
+        for result in _results(text)
+    )
 
 
 def _results(text: str) -> list[object]:

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
+from muster.record.values import number
 from muster.results.gate import Comparison
 from muster.results.page import views
 from muster.results.render import cell_text, failures, figure_text
 from muster.results.report import Report
 from muster.results.rows import Row
-from muster.results.values import number
 
 NO_PLOTS = "Charts need matplotlib: pip install 'muster-launch[plots]'"
 _SPEEDS = ("tokens_per_s_per_gpu", "tokens_per_s", "tflops_per_gpu", "step_time_s")

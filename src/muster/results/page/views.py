@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from muster.record.values import as_text, number, order
 from muster.results.render import describe
 from muster.results.report import Report
 from muster.results.rows import Row
-from muster.results.values import as_text, number, order
 
 MOST_SERIES = 8
 _GRID_COLUMNS = 32

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,17 +14,19 @@ from typing import Any, Protocol
 from muster.record.errors import MusterError
 from muster.record.files import read_json, write_json
 from muster.record.layout import RunFolder
+from muster.record.ledger import OwnFiles
+from muster.record.masking import Mask
+from muster.record.outputs import describe
 from muster.record.plan import Plan, Upload
-from muster.results.upload.contents import checkpoint_paths, contents
+from muster.results.contents import Item, contents
 from muster.results.upload.destination import Postponed, Refused, Store, locate
 from muster.results.upload.folder import Folder
-from muster.results.upload.masking import Mask
 
 
 class Connection(Protocol):
     files_per_batch: int  # runs are sent together while they fit
 
-    def send(self, files: Mapping[str, Path], title: str) -> None: ...
+    def send(self, files: Mapping[str, Item], title: str) -> None: ...
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Source:
     plan: Plan
     dir: Path
     output: Path
+    left_out: dict[str, str] = field(default_factory=dict)  # when the output was fetched
+    unfetched: str | None = None
 
     def statuses(self) -> list[dict[str, Any]]:
         return list((read_json(RunFolder(str(self.dir)).uploads) or {}).get("uploads", []))
@@ -48,25 +54,38 @@ class Parcel:
     upload: Upload
     position: int  # in uploads.json
     folders: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def mask(self) -> Mask:
-        return Mask(self.source.plan.secrets, os.environ)
+        return Mask(self.source.plan, os.environ, self.source.dir)
 
-    def files(self, store: Store) -> dict[str, Path]:
-        plan, output = self.source.plan, self.source.output
-        if unset := [name for name in plan.secrets if not name.endswith("?") and name not in os.environ]:
-            raise Postponed(f"set the job's secrets again, so that they can be masked: {', '.join(unset)}")
-        if not output.is_dir() and not output.is_relative_to(self.source.dir):
-            raise Postponed(f"the output folder {output} is not on this host")
-        left_out = [] if self.upload.checkpoints else checkpoint_paths(output, plan.checkpoints)
-        # A destination inside the output would otherwise be copied into itself.
-        left_out += [Path(upload.to) for upload in plan.uploads if upload.to.startswith("/")]
+    def files(self, store: Store) -> dict[str, Item]:
+        source, plan = self.source, self.source.plan
+        if unset := [name for name in self.upload.secrets if name[-1] != "?" and not os.environ.get(name)]:
+            raise Postponed(f"set the upload's secrets again: {', '.join(unset)}")
+        if source.unfetched:
+            raise Postponed(source.unfetched)
+        if not source.output.is_dir() and not source.output.is_relative_to(source.dir):
+            raise Postponed(f"the output folder {source.output} is not on this host")
         folders = self.folders if self.upload.exact else [*self.folders, plan.id]
-        if store.scheme == "folder":
-            left_out.append(Path(store.name, *folders))
-        found = contents(self.source.dir, output, left_out)
-        return {"/".join([*folders, name]): path for name, path in found.items()}
+        # A destination inside the output would otherwise be copied into itself.
+        inside = [upload.to for upload in plan.uploads if upload.to.startswith("/")]
+        inside += [os.path.join(store.name, *folders)] if store.scheme == "folder" else []
+        skip = dict.fromkeys(inside, "a destination")
+        skip |= {str(source.output / name): why for name, why in source.left_out.items()}
+        own = OwnFiles(plan, source.dir, source.output)
+        found = contents(own, checkpoints=self.upload.checkpoints, skip=skip)
+        self.left_out = source.left_out | found.left_out
+        for name in list(found.files) if store.scheme == "hf" else ():
+            if git := re.match(r"(.*/)?\.git(?=/|$)", name):
+                self.left_out[git[0]] = "the Hub takes no .git"
+                del found.files[name]
+        if not all(item.is_covered_by(self.mask) for item in found.files.values()):
+            raise Postponed(
+                f"set the job's secrets again, so that they can be masked: {', '.join(self.mask.unset)}"
+            )
+        return {"/".join([*folders, name]): item for name, item in found.files.items()}
 
     def settle(self, error: Exception | None) -> None:
         statuses = self.source.statuses()
@@ -75,6 +94,7 @@ class Parcel:
             return
         if error is None:
             status.update(state="done", error=None)
+            status.update({"left_out": self.mask.text(describe(self.left_out))} if self.left_out else {})
         else:
             state = "pending" if isinstance(error, Postponed) else "failed"
             status.update(state=state, error=" ".join(self.mask.text(_explain(error)).split())[:500])
@@ -86,12 +106,14 @@ def pending(plan: Plan, succeeded: bool) -> list[dict[str, Any]]:
     return [{"to": upload.to, "state": "pending", "error": None} for upload in _due(plan, succeeded)]
 
 
-def deliver(sources: Sequence[Source], skip: Collection[str] = ()) -> None:
-    """Try every upload that is not done, except those whose scheme is in `skip`."""
+def deliver(
+    sources: Sequence[Source], skip: Collection[str] = (), states: Collection[str] = ("pending", "failed")
+) -> None:
+    """Try every upload that is in one of `states`, except those whose scheme is in `skip`."""
     stores: dict[Store, list[Parcel]] = {}
     for source in sources:
         env = source.plan.groups[-1].env if source.plan.groups else {}
-        for parcel in _unfinished(source):
+        for parcel in _unfinished(source, states):
             try:
                 store, parcel.folders = locate(parcel.upload, env)
             except MusterError as error:
@@ -107,11 +129,11 @@ def _due(plan: Plan, succeeded: bool) -> list[Upload]:
     return [upload for upload in plan.uploads if succeeded or upload.when != "success"]
 
 
-def _unfinished(source: Source) -> Iterator[Parcel]:
+def _unfinished(source: Source, states: Collection[str]) -> Iterator[Parcel]:
     statuses = source.statuses()
     uploads = _due(source.plan, succeeded=len(statuses) == len(source.plan.uploads))
     for position, (upload, status) in enumerate(zip(uploads, statuses, strict=False)):
-        if status["state"] != "done":
+        if status["state"] in states:
             yield Parcel(source, upload, position)
 
 
@@ -153,14 +175,14 @@ def _connect(store: Store) -> Connection:
     return Folder(store)
 
 
-Packed = tuple[Parcel, dict[str, Path]]
+Packed = tuple[Parcel, dict[str, Item]]
 
 
 def _packed(store: Store, parcels: Iterable[Parcel]) -> Iterator[Packed]:
     for parcel in parcels:
         try:
             yield parcel, parcel.files(store)
-        except (OSError, Postponed) as error:
+        except (OSError, MusterError, Postponed) as error:
             parcel.settle(error)
 
 
@@ -178,10 +200,10 @@ def _batches(packed: Iterable[Packed], most_files: int) -> Iterator[list[Packed]
 def _send(connection: Connection, batch: list[Packed]) -> None:
     first, others = batch[0][0].source.plan.id, len(batch) - 1
     with tempfile.TemporaryDirectory(prefix="muster-upload-") as scratch:
-        masked = {}
+        masked: dict[str, Item] = {}
         for parcel, files in batch:
-            mask = parcel.mask
-            masked.update({name: mask.file(path, scratch) for name, path in files.items()})
+            for name, item in files.items():
+                masked[name] = item.masked(parcel.mask, Path(scratch, str(len(masked))))
         connection.send(masked, f"{first} and {others} more" if others else first)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -72,6 +73,11 @@ def locate(upload: Upload, env: Mapping[str, str]) -> tuple[Store, list[str]]:
     if ".." in folders:
         raise MusterError(f"upload: {upload.to!r} must not hold '..'")
     return store, folders
+
+
+def in_unicode(name: str) -> str:
+    """A file's name may be any bytes, and an object's may not."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _match(pattern: re.Pattern[str], url: str, form: str) -> re.Match[str]:

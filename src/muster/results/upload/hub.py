@@ -12,8 +12,8 @@ from typing import Any
 from huggingface_hub import CommitOperationAdd, HfApi, get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
-from muster.results.upload.contents import in_unicode
-from muster.results.upload.destination import Postponed, Refused, Store
+from muster.results.contents import Item
+from muster.results.upload.destination import Postponed, Refused, Store, in_unicode
 
 TRIES = 5
 LONGEST_WAIT = 300  # the Hub's request quota has a five-minute window; its commit quota can take an hour
@@ -32,10 +32,10 @@ class Repository:
         except Exception as error:
             raise Postponed(f"cannot reach {self._api.endpoint}: {error}") from error
 
-    def send(self, files: Mapping[str, Path], title: str) -> None:
-        allowed = [(in_unicode(name), path) for name, path in files.items() if ".git" not in name.split("/")]
-        for start in range(0, len(allowed), self.files_per_batch):
-            self._commit_patiently(allowed[start : start + self.files_per_batch], f"Upload {title}")
+    def send(self, files: Mapping[str, Item], title: str) -> None:
+        named = [(in_unicode(name), item.path) for name, item in files.items()]
+        for start in range(0, len(named), self.files_per_batch):
+            self._commit_patiently(named[start : start + self.files_per_batch], f"Upload {title}")
 
     def _commit_patiently(self, files: list[tuple[str, Path]], message: str) -> None:
         for tries in itertools.count(1):

@@ -11,10 +11,15 @@ from boto3.s3.transfer import TransferConfig, create_transfer_manager
 from botocore import exceptions
 from botocore.config import Config
 
-from muster.results.upload.contents import in_unicode
-from muster.results.upload.destination import Postponed, Refused, Store
+from muster.results.contents import Item
+from muster.results.upload.destination import Postponed, Refused, Store, in_unicode
 
-TRANSFER = TransferConfig(multipart_threshold=16 << 20, multipart_chunksize=16 << 20)
+TRANSFER = TransferConfig(
+    multipart_threshold=16 << 20,
+    multipart_chunksize=16 << 20,
+    # On some AWS instances boto3 would choose its CRT client, which ignores `endpoint_url`.
+    preferred_transfer_client="classic",
+)
 CLIENT = Config(
     connect_timeout=10,  # a node with no network is holding GPUs while it finds that out
     retries={"mode": "standard", "total_max_attempts": 3},
@@ -35,9 +40,9 @@ class Bucket:
         except exceptions.BotoCoreError as error:
             raise Postponed(str(error)) from error
 
-    def send(self, files: Mapping[str, Path], title: str) -> None:
+    def send(self, files: Mapping[str, Item], title: str) -> None:
         try:
-            self._transfer({in_unicode(name): path for name, path in files.items()})
+            self._transfer({in_unicode(name): item.path for name, item in files.items()})
         except exceptions.ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             passing = (

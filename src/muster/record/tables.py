@@ -5,18 +5,19 @@ from __future__ import annotations
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from pathlib import Path
 from typing import IO, Any
 
 from muster.record.errors import MusterError
-from muster.results.sources import open_text
-from muster.results.values import Fields, number
+from muster.record.text import open_text
+from muster.record.values import Fields, number
 
 LARGEST_TABLE = 1 << 30  # characters; unlike logs and traces, a table is read whole
 _DELIMITERS = ",;\t|"
-_ABSENT = frozenset({"", "n/a", "#n/a", "na", "nan", "null"})
+_ABSENT = frozenset({"", "n/a", "#n/a", "na", "null"})
 _GROUP = "[ '\u2019\u00a0\u202f{}]"
 _SPELLINGS = {
     point: re.compile(
@@ -29,10 +30,42 @@ _SPELLINGS = {
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+class Irregular(MusterError):
+    """A CSV that is whole, but that does not give rows with certainty."""
+
+
+def suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def is_table(name: str) -> bool:
+    return suffix(name) in (".json", ".jsonl", ".csv", ".tsv")
+
+
+def is_log(name: str) -> bool:
+    return suffix(name) in (".log", ".out", ".err", ".txt")
+
+
 def read_table(path: Path) -> list[Fields]:
-    with open_text(path) as file:
-        text = "".join(_limited(file, path))
-    if text.lstrip()[:1] in ("{", "[") or {".json", ".jsonl"} & set(path.suffixes):
+    return parse_table(table_text(path), path)
+
+
+def table_text(path: Path, offset: int = 0) -> str:
+    with open_text(path, offset) as file:
+        return "".join(_limited(file, path))
+
+
+def header(text: str, path: Path) -> str:
+    """What a CSV has above its first row. JSON has nothing there."""
+    if _is_json(text, path):
+        return ""
+    names = re.search(rf"^(?!#|\W*sep=).*[{_DELIMITERS}].*\n?", text, re.MULTILINE)
+    return text[: names.end()] if names else text.partition("\n")[0] + "\n"
+
+
+def parse_table(text: str, path: Path) -> list[Fields]:
+    """`path` says which kind of table it is, and names it in errors."""
+    if _is_json(text, path):
         return _json_records(text, path)
     if "\0" in text:
         raise MusterError(f"{path} is not text; save it as CSV or JSON")
@@ -40,6 +73,10 @@ def read_table(path: Path) -> list[Fields]:
         return _csv_records(text, path)
     except csv.Error as error:
         raise MusterError(f"{path}: not valid CSV: {error}") from None
+
+
+def _is_json(text: str, path: Path) -> bool:
+    return text.lstrip()[:1] in ("{", "[") or suffix(path.name) in (".json", ".jsonl")
 
 
 def _limited(file: IO[str], path: Path) -> list[str]:
@@ -74,18 +111,18 @@ def _csv_records(text: str, path: Path) -> list[Fields]:
     start = next((at for at, (_, cells) in enumerate(lines) if sum(map(bool, cells)) > 1), 0)
     if not lines:
         return []
-    header, body = [_unguarded(name) for name in lines[start][1]], lines[start + 1 :]
-    for name, count in Counter(filter(None, header)).items():
+    columns, body = [_unguarded(name) for name in lines[start][1]], lines[start + 1 :]
+    for name, count in Counter(filter(None, columns)).items():
         if count > 1:
-            raise MusterError(f"{path}:{lines[start][0]}: two columns are named {name}")
+            raise Irregular(f"{path}:{lines[start][0]}: two columns are named {name}")
     for at, cells in body:
-        if any(cells[len(header) :]):
-            raise MusterError(f"{path}:{at}: {len(cells)} cells under a header of {len(header)}")
+        if any(cells[len(columns) :]):
+            raise Irregular(f"{path}:{at}: {len(cells)} cells under a header of {len(columns)}")
     if len(body) > 1 and _is_total(body[-1][1]):
         body.pop()
     point = _decimal_point(body, delimiter, path)
     return [
-        {name: cell_value(cell, point) for name, cell in zip(header, cells, strict=False) if name}
+        {name: cell_value(cell, point) for name, cell in zip(columns, cells) if name}
         for _, cells in body
         if cells != lines[start][1]
     ]
@@ -119,7 +156,7 @@ def _decimal_point(body: list[tuple[int, list[str]]], delimiter: str, path: Path
             elif dot != comma and "," in cell:
                 doubt = doubt or f"{path}:{at}: {cell} may be {dot} or {comma}"
     if doubt and not votes and delimiter != ",":
-        raise MusterError(f"{doubt}; save the file with decimal points and no thousands separators")
+        raise Irregular(f"{doubt}; save the file with decimal points and no thousands separators")
     # Between commas, `"0,1"` is more likely a list than a number, unless no cell has a point.
     return "," if votes[","] > votes["."] and (delimiter != "," or not votes["."]) else "."
 
@@ -135,6 +172,8 @@ def _spelled(cell: str, point: str) -> int | float | None:
 def cell_value(cell: str, point: str) -> object:
     if cell.lower() in _ABSENT:
         return None
+    if cell.lower() in ("nan", "-nan"):
+        return math.nan
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
     parsed = _spelled(cell.removeprefix("'"), point)

@@ -26,7 +26,7 @@ def number(value: object) -> int | float | None:
         if _INTEGER.fullmatch(value):
             return int(value)
         value = float(value) if _DECIMAL.fullmatch(value) else None
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
         return None
     return value if abs(value) < 1e300 else None
 
@@ -41,6 +41,13 @@ def quantity(text: str) -> int | float | None:
     return float(match[0]) if match else None
 
 
+def is_not_finite(value: object) -> bool:
+    """Whether it is nan or infinite, or spells that."""
+    if isinstance(value, str):
+        return bool(_NOT_FINITE.fullmatch(value))
+    return isinstance(value, float) and not math.isfinite(value)
+
+
 def typed(text: str) -> int | float | str:
     parsed = number(text)
     return text if parsed is None else parsed
@@ -52,7 +59,7 @@ def flatten(record: Mapping[str, Any], prefix: str = "", depth: int = 4) -> Fiel
     for name, value in record.items():
         if isinstance(value, dict) and depth:
             flat |= flatten(value, f"{prefix}{name}.", depth - 1)
-        elif not isinstance(value, dict | list):
+        elif not isinstance(value, (dict, list)):
             flat[prefix + name] = value
     return flat
 

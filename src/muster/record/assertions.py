@@ -1,0 +1,199 @@
+"""What a result row must meet: `results.assert`, or else the rule for serving benchmarks.
+
+An assertion is a small part of Python's syntax, which is interpreted here and never executed.
+"""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from muster.record import serving
+from muster.record.errors import MusterError
+from muster.record.values import Fields, as_text, flatten, is_not_finite, number
+
+_LONGEST = 1000  # characters
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_ORDER: dict[type, Callable[..., Any]] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_EQUALITY: dict[type, Callable[..., Any]] = {ast.Eq: operator.eq, ast.NotEq: operator.ne}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "min": min, "max": max}
+_WORDS = {"true": True, "false": False}
+
+Term = Callable[[Fields], Any]
+
+
+class _Unjudgeable(Exception):
+    """The row lacks a field, or has the wrong kind of value in it."""
+
+
+class Assertion:
+    def __init__(self, text: str) -> None:
+        """Raises MusterError for one that could never be judged."""
+        self.text = " ".join(text.split())
+        self._fields: list[str] = []
+        try:
+            if len(text) > _LONGEST:
+                raise MusterError(f"an assertion has at most {_LONGEST:,} characters")
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                tree = ast.parse(self.text, mode="eval").body
+            self._holds = self._condition(tree)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise MusterError(f"{self.text!r} is not a condition, such as completed >= 100") from None
+
+    def breach(self, row: Fields) -> str | None:
+        try:
+            if self._holds(row):
+                return None
+        except (_Unjudgeable, ArithmeticError) as error:
+            return f"`{self.text}` cannot be judged: {error}"
+        values = ", ".join(f"{name} is {as_text(row[name])}" for name in self._fields if name in row)
+        return f"`{self.text}` does not hold" + (f": {values}" if values else "")
+
+    def _condition(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.BoolOp):
+            combine, parts = (
+                all if isinstance(node.op, ast.And) else any,
+                [*map(self._condition, node.values)],
+            )
+            return lambda row: combine(part(row) for part in parts)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            inner = self._condition(node.operand)
+            return lambda row: not inner(row)
+        if isinstance(node, ast.Compare):
+            pairs = [*map(self._comparison, node.ops, [node.left, *node.comparators], node.comparators)]
+            return lambda row: all(pair(row) for pair in pairs)
+        if (arguments := _arguments(node, "has")) and len(arguments) == 1 and (name := _field(arguments[0])):
+            return lambda row: row.get(name) is not None
+        if _field(node) or (isinstance(node, ast.Constant) and isinstance(node.value, bool)):
+            return self._checked(node, lambda value: isinstance(value, bool), "true or false")
+        raise MusterError(f"`{ast.unparse(node)}` is not a condition, such as completed >= 100")
+
+    def _comparison(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Term:
+        if type(op) in _ORDER:
+            return _applied(_ORDER[type(op)], [self._number(left), self._number(right)])
+        if type(op) in _EQUALITY:
+            return _applied(_EQUALITY[type(op)], [self._value(left), self._value(right)])
+        raise MusterError(f"{self.text!r}: an assertion compares with <, <=, ==, !=, >= and >")
+
+    def _number(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.Constant) and not isinstance(node.value, (int, float)):
+            raise MusterError(f"{self.text!r}: {ast.unparse(node)} is not a number")
+        return self._checked(node, lambda value: isinstance(value, (int, float)), "a number")
+
+    def _checked(self, node: ast.expr, fits: Callable[[object], bool], kind: str) -> Term:
+        term = self._value(node)
+
+        def checked(row: Fields) -> Any:
+            if not fits(value := term(row)):
+                raise _Unjudgeable(f"{ast.unparse(node)} is {value!r}, not {kind}")
+            return value
+
+        return checked
+
+    def _value(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.Constant) and isinstance(node.value, (int, float, str)):
+            return lambda _: _plain(node.value)
+        if isinstance(node, ast.Name) and node.id in _WORDS:
+            return lambda _: _WORDS[node.id]
+        if name := _field(node):
+            self._fields += [] if name in self._fields else [name]
+            return functools.partial(_look_up, name)
+        if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
+            return _applied(_ARITHMETIC[type(node.op)], [self._number(node.left), self._number(node.right)])
+        if isinstance(node, ast.UnaryOp) and type(node.op) in _ARITHMETIC:
+            return _applied(_ARITHMETIC[type(node.op)], [self._number(node.operand)])
+        for called, function in _FUNCTIONS.items():
+            if (arguments := _arguments(node, called)) and (len(arguments) == 1) == (called == "abs"):
+                return _applied(function, [*map(self._number, arguments)])
+        raise MusterError(
+            f"`{ast.unparse(node)}` cannot be used in an assertion, which has fields, numbers, text, "
+            "+ - * / // %, abs(A), min(A, B), max(A, B) and has(FIELD)"
+        )
+
+
+def _applied(function: Callable[..., Any], terms: list[Term]) -> Term:
+    return lambda row: function(*(term(row) for term in terms))
+
+
+def _arguments(node: ast.expr, function: str) -> list[ast.expr]:
+    """Empty unless the node calls that function."""
+    return (
+        node.args
+        if isinstance(node, ast.Call) and not node.keywords and _field(node.func) == function
+        else []
+    )
+
+
+def _field(node: ast.expr) -> str | None:
+    """`name`, `outer.inner`, or `row["any name"]`."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute) and (outer := _field(node.value)):
+        return f"{outer}.{node.attr}"
+    if isinstance(node, ast.Subscript) and (outer := _field(node.value)):
+        key = node.slice.value if isinstance(node.slice, ast.Constant) else None
+        if isinstance(key, str):
+            return key if outer == "row" else f"{outer}.{key}"
+    return None
+
+
+def _look_up(name: str, row: Fields) -> Any:
+    if row.get(name) is not None:
+        return _plain(row[name])
+    near = [] if name in row else difflib.get_close_matches(name, row, n=1)
+    raise _Unjudgeable(f"the row has no {name}" + (f"; did you mean {near[0]}?" if near else ""))
+
+
+def _plain(value: Any) -> Any:
+    """Shell scripts write JSON with its figures in quotes."""
+    if isinstance(value, str) and is_not_finite(value):
+        return float(value)
+    return value if number(value) is None else number(value)
+
+
+@functools.lru_cache(maxsize=64)
+def parse(text: str) -> Assertion:
+    return Assertion(text)
+
+
+def breach(
+    record: Fields, asserts: Sequence[str], params: Fields, file: str, gpus: float | None
+) -> str | None:
+    """Why this record of a result file is no result, or None. `params` include the fields of its name."""
+    benchmarks = serving.requests(record)
+    if not asserts:
+        return next(filter(None, map(serving.Requests.fault, benchmarks)), None)
+    standard = serving.standard_names(record)
+    row = params | _counts(benchmarks) | flatten(record)
+    if serving.is_serving(standard):
+        row |= serving.figures(standard, params, file, gpus)
+    return next(filter(None, (parse(text).breach(row) for text in asserts)), None)
+
+
+def _counts(benchmarks: list[serving.Requests]) -> Fields:
+    """Under vLLM's names, whichever tool wrote the result."""
+    counts: Fields = {}
+    for name in ("completed", "failed"):
+        if benchmarks and None not in (each := [getattr(benchmark, name) for benchmark in benchmarks]):
+            counts[name] = sum(each)
+    return counts | ({"num_prompts": sum(counts.values())} if len(counts) == 2 else {})

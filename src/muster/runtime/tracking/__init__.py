@@ -1,0 +1,31 @@
+"""Keeps track of what a run writes to its output. `record.ledger` says why."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from muster.record import secrets
+from muster.record.layout import RunFolder
+from muster.record.plan import Results
+
+if TYPE_CHECKING:
+    from muster.runtime.crew import Crew
+    from muster.runtime.tracking.tracker import Tracker
+
+
+def begin(crew: Crew, wait_until: Callable[[Callable[[], bool]], object] | None = None) -> Tracker | None:
+    """Call it before any task starts, and the tracker's `finish` once the output is gathered.
+
+    Hooks give no `wait_until`: what the hosts said before the attempt still holds.
+    """
+    plan, venue = crew.plan, crew.venue
+    shared = plan.output != RunFolder(venue.on_hosts(os.path.dirname(crew.folder.path))).output
+    if not shared and plan.results == Results() and not secrets.masked(plan, os.environ):
+        return None
+    from muster.runtime.tracking.tracker import Tracker
+
+    tracker = Tracker(plan, crew.folder, venue.output(plan), shared=shared)
+    tracker.begin(tracker.ask_hosts(crew, wait_until) if wait_until else None)
+    return tracker

@@ -1,0 +1,180 @@
+"""The conductor's side of the ledger: what was in the output before the tasks, and what they left there."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import functools
+import gzip
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from muster.record import codec, copies, files, outputs, stamps, tables
+from muster.record import store as records
+from muster.record.errors import MusterError
+from muster.record.layout import AttemptFolder, RunFolder
+from muster.record.ledger import TRAINER_STATE, Change, Ledger, Written, declared, newest, watched
+from muster.record.masking import Mask, SecretPlaces
+from muster.record.patterns import FilePattern
+from muster.record.plan import Plan
+from muster.record.stamps import Stamp
+from muster.runtime.tracking.claims import Claim, OutputClaim
+from muster.runtime.tracking.judge import Judge, missing_results
+from muster.runtime.working_copy import WorkingCopy
+
+if TYPE_CHECKING:
+    from muster.runtime.crew import Crew
+
+
+class Tracker:
+    """For one attempt, or for the hooks that follow it."""
+
+    def __init__(self, plan: Plan, attempt: AttemptFolder, output: str, *, shared: bool) -> None:
+        self._plan, self._attempt, self._output = plan, attempt, output
+        self._run = RunFolder(os.path.dirname(attempt.path))
+        self._shared = shared
+        self._claim = OutputClaim(plan, self._run.path, output) if self._shared and declared(plan) else None
+        self._mask = Mask(plan, os.environ)
+        self._ledger: Ledger | None = None
+
+    def ask_hosts(self, crew: Crew, wait_until: Callable[[Callable[[], bool]], object]) -> list[Stamp]:
+        """What lies in the output on hosts with disks of their own. The tasks may add to it."""
+        apart = [node for (node, slot), ready in crew.ready.items() if not (slot or ready["shares_output"])]
+        if not (self._shared and apart):
+            return []
+        errand = crew.errand("stamps", apart, output=self._plan.output, patterns=watched(self._plan))
+        wait_until(lambda: len(crew.results[errand]) >= len(apart))
+        if None in crew.results[errand]:
+            raise OSError(errno.EIO, "a host cannot list it", self._plan.output)
+        return [codec.decode(Stamp, plain) for found in crew.results[errand] for plain in found]
+
+    def begin(self, on_hosts: list[Stamp] | None = None) -> None:
+        """Without `on_hosts`, as for hooks, the attempt's still hold."""
+        if not self._mask.is_empty:
+            records.save(SecretPlaces(self._mask.names), self._attempt.secret_places)
+        if not (self._shared or declared(self._plan)):
+            return
+        # An earlier release kept no ledger. All that is in a run's own output is the run's.
+        ledger = newest(self._run) or Ledger(self._shared, open=not self._shared)
+        now = self._survey()
+        if ledger.open and (not self._shared or (self._claim and self._claim.stands())):
+            self._account(ledger, now, [])
+        if self._claim:
+            self._claim.begin()
+            now = self._survey()  # a run that has ended meanwhile is no rival
+        present = {stamp.name: stamp for stamp in now}
+        ledger.written = [
+            each
+            for each in ledger.written
+            if each.stamp.name in present
+            and (each.copy or not self._shared or each.stamp.matches(present[each.stamp.name]))
+        ]
+        ledger.contested = {name: run for name, run in ledger.contested.items() if name in present}
+        hosts = ledger.on_hosts if on_hosts is None else on_hosts
+        self._ledger = dataclasses.replace(ledger, open=True, before=now, on_hosts=hosts)
+        records.save(self._ledger, self._attempt.ledger)
+
+    def finish(self) -> str | None:
+        """Keep what the tasks wrote. Returns the evidence if results are missing."""
+        with contextlib.suppress(OSError):  # whoever copies the files later is then asked for the secrets
+            self._note_secrets()
+        if not (ledger := self._ledger):
+            return None
+        try:
+            now = self._survey()
+            is_there = os.path.isdir(self._output)
+            changed = self._account(ledger, now, self._claim.rivals() if self._claim and is_there else [])
+            ledger.open = False
+            records.save(ledger, self._attempt.ledger)
+            if self._claim and is_there:
+                self._claim.close(changed)
+        except OSError as error:
+            if not declared(self._plan):
+                return None
+            return f"the results could not be kept: {error.filename or self._output}: {error.strerror}"
+        return missing_results(self._plan, ledger)
+
+    def _survey(self) -> list[Stamp]:
+        return stamps.survey(self._output, watched(self._plan), documents=self._shared)
+
+    def _account(self, ledger: Ledger, now: list[Stamp], rivals: list[Claim]) -> list[Stamp]:
+        """Bring the ledger up to date, and return the files that have changed."""
+        removed = {stamp.name for stamp in ledger.before} - {stamp.name for stamp in now}
+        written = {each.stamp.name: each for each in ledger.written if each.stamp.name not in removed}
+        ledger.contested = {name: run for name, run in ledger.contested.items() if name not in removed}
+        changes = ledger.changes(self._plan, self._output, now)
+        for change in changes:
+            name = change.stamp.name
+            ledger.contested.pop(name, None)
+            if rival := next((each for each in rivals if each.contests(self._output, change.stamp)), None):
+                if self._claim and self._claim.own.names(name):
+                    ledger.contested[name] = rival.run
+            else:
+                with contextlib.suppress(FileNotFoundError):
+                    written[name] = files.patiently(functools.partial(self._keep, change))
+        ledger.written = [written[name] for name in sorted(written)]
+        return [change.stamp for change in changes if change.stamp.digest]
+
+    def _keep(self, change: Change) -> Written:
+        name, path = change.stamp.name, change.path
+        mode = os.stat(path).st_mode & outputs.reach(self._output, name)
+        written = Written(change.stamp, copies.without_group(mode), empty=not change.stamp.size)
+        judge, text = Judge(self._plan, name), None
+        if has_rows := judge.wants_rows(path):
+            text = self._own_lines(change, judge)
+            written.whole = text is None
+            judge.read(written, path, text)
+            written.fault = written.fault and self._mask.text(written.fault)
+        elif change.stamp.size:
+            judge.glance(written, path)
+        # Traces can be large, and in the run's own output nothing overwrites them.
+        if has_rows or (self._shared and self._gives_steps(name)):
+            written.copy = self._copy(name, path, text)
+        return written
+
+    def _own_lines(self, change: Change, judge: Judge) -> str | None:
+        """What this attempt and the earlier ones added to a table. None when the whole file counts."""
+        try:
+            added, earlier = change.added(), change.earlier
+            if added is None or not (earlier and earlier.copy):
+                return added
+            first = tables.table_text(Path(self._run.path, earlier.copy))
+        except MusterError:
+            return None  # it cannot be read, as the judge will say
+        first = judge.sound_lines(first) if earlier.fault else first
+        rest = added.removeprefix(tables.header(added, change.path))
+        return f"{first.rstrip()}\n{rest}".lstrip("\n") if first.strip() else added
+
+    def _gives_steps(self, name: str) -> bool:
+        profile = self._plan.results.profile
+        return name == TRAINER_STATE or bool(profile and FilePattern(profile).matches(name))
+
+    def _copy(self, name: str, path: Path, text: str | None) -> str:
+        target = Path(self._attempt.kept, name)
+        copies.make_folders(Path(self._attempt.kept), {name: files.PRIVATE_MODE})
+        if text is None:
+            copies.copy(path, target, files.PRIVATE_MODE, self._mask.spans(path))
+        else:
+            data = self._mask.data(text.encode(errors="replace"))
+            files.write_bytes(
+                target, gzip.compress(data) if name.endswith(".gz") else data, mode=files.PRIVATE_MODE
+            )
+        return os.path.relpath(target, self._run.path)
+
+    def _note_secrets(self) -> None:
+        if self._mask.is_empty:
+            return
+        work = WorkingCopy(self._run)
+        listings = {
+            ("output", self._output): outputs.listing(self._output, self._plan.checkpoints),
+            ("work", work.path): outputs.listing_of(work.path, work.written()),
+        }
+        found = (
+            (f"{kind}/{file.name}", Path(folder, file.name))
+            for (kind, folder), listing in listings.items()
+            for file in listing.files
+        )
+        records.save(self._mask.places(found), self._attempt.secret_places)
