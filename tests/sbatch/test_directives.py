@@ -27,6 +27,7 @@ def read(header):
         ("#SBATCH --output=$HOME/%j", {"output": "$HOME/%j"}),
         ("#SBATCH -N 1\n\n  # a comment\n#SBATCH\t-N 3", {"nodes": "3"}),
         ("#SBATCH --no-requeue\n#SBATCH --requeue", {"requeue": True}),
+        ("#SBATCH --mail-type=fail\n#SBATCH --mail-type=NONE --mail-type=end", {"mail-type": "fail,end"}),
         ("#SBATCH --from-a-plugin=7", {"from-a-plugin": "7"}),
         ("##SBATCH -N 2\n# SBATCH -N 2\n #SBATCH -N 2\n#sbatch -N 2", {}),
         ("set -e\n#SBATCH -N 2", {}),
@@ -96,11 +97,11 @@ def test_the_environment_beats_a_directive():
 
 
 @pytest.mark.parametrize(
-    ("text", "indices", "limit"),
-    [("3", [3], None), ("0-2%1", [0, 1, 2], 1), ("9,1-7:3,4", [1, 4, 7, 9], None)],
+    ("text", "indices", "limit", "step"),
+    [("3", [3], None, 1), ("0-2%1", [0, 1, 2], 1, 1), ("9,1-7:3,4", [1, 4, 7, 9], None, 3)],
 )
-def test_arrays(text, indices, limit):
-    assert resources.array(text, "job.sh:2") == resources.Array(indices, limit)
+def test_arrays(text, indices, limit, step):
+    assert resources.array(text, "job.sh:2") == resources.Array(indices, limit, step)
 
 
 @pytest.mark.parametrize("text", ["", "5-1", "1-$N", "1-4:0", "1-4%x", "0-999999999"])

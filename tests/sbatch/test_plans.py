@@ -28,6 +28,7 @@ def test_directives_reach_the_plan(compiled, tmp_path):
     ).plans
     assert (plan.name, plan.nodes, plan.gpus_per_node, plan.cpus_per_task) == ("train", 2, 8, 4)
     assert (plan.time, plan.workdir) == (120, str(tmp_path))
+    assert plan.slurm.pop("job-name") == "train.txt"
     assert plan.slurm == {"ntasks": "6", "gres": "gpu:h100:8", "signal": "B:USR1@9"}
     assert (plan.script.output, plan.script.args) == ("o.%j", ["a b"])
     assert plan.script.text.endswith("echo '${{ x }}'\n")
@@ -42,6 +43,7 @@ def test_flags_beat_directives_which_beat_the_clusters_defaults(compiled):
     flags = {"settings": {"nodes": 3, "gpus_per_node": 2}, "assignments": ["slurm.partition=mine"]}
     [plan] = compiled("-N 2-4 -p theirs -q high --mem-per-cpu=1G --gres=gpu:8", on="big", **flags).plans
     assert (plan.nodes, plan.gpus_per_node, plan.mem, plan.time) == (3, 2, None, 3600)
+    del plan.slurm["job-name"]
     assert plan.slurm == {"account": "a", "qos": "high", "partition": "mine", "mem-per-cpu": "1G"}
 
 
@@ -64,3 +66,47 @@ def test_an_array_is_a_sweep(compiled):
 def test_refusals(compiled, options, flags, message):
     with pytest.raises(MusterError, match=message):
         compiled(options, **flags)
+
+
+def test_other_gpus_replace_only_the_gpus_of_the_directives(compiled):
+    [plan] = compiled("-J a --gres=gpu:4,scratch:10", settings={"gpus_per_node": "h100:4"}).plans
+    assert (plan.gpu_type, plan.slurm) == ("h100", {"gres": "scratch:10"})
+
+
+@pytest.mark.parametrize(("export", "value"), [("ALL,A=script", "script"), ("A=script,ALL", None)])
+def test_export_is_read_from_left_to_right(compiled, monkeypatch, export, value):
+    monkeypatch.setenv("A", "submitter")
+    assert compiled(f"--export={export}").plans[0].run.env.get("A") == value
+
+
+def test_a_script_in_a_job_file_takes_expressions_and_sweeps(local):
+    local.write(
+        "job.yaml",
+        """
+        sweep: {grid: {lr: [1e-4, a b]}}
+        sbatch: true
+        run: |
+          #!/bin/bash
+          #SBATCH --output=out --open-mode=append
+          false | false
+          printf '[%s]\\n' "${{ lr }} $1 $WORLD_SIZE"
+        """,
+    )
+    local.muster("run", "--on", "local", "job.yaml", "--", "x")
+    assert sorted((local.path / "out").read_text().splitlines()) == ["[1e-4 x ]", "[a b x ]"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("run: [a, b]", "job.yaml:2: run: .* the text of a script"),
+        ("run: a\nsetup: b", "job.yaml:3: setup: .* starts its own tasks"),
+        ("run: a\nper: rank", "job.yaml:3: per: .* starts its own tasks"),
+        ("run: |\n  #!/bin/sh\n  #SBATCH -Y\n  a", "job.yaml:4: unknown option -Y"),
+        ("run: |\n  #SBATCH -o '${{ x }}'\n  a", "job.yaml:3: --output cannot hold an expression"),
+    ],
+)
+def test_what_a_script_in_a_job_file_cannot_have(tmp_path, keys, message):
+    (tmp_path / "job.yaml").write_text(f"sbatch: true\n{keys}\n")
+    with pytest.raises(MusterError, match=message):
+        spec.load(tmp_path / "job.yaml")

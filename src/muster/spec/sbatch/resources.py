@@ -17,15 +17,15 @@ _GPU_GRES = re.compile(r"(gres[:/])?gpu(:|$)")
 class Array:
     indices: list[int]
     max_running: int | None
+    step: int = 1  # Slurm takes it from the text, not from the indices
 
     def variables(self) -> dict[str, str]:
         """What Slurm tells every task about the whole array."""
-        steps = {after - before for before, after in zip(self.indices, self.indices[1:], strict=False)}
         return {
             "SLURM_ARRAY_TASK_COUNT": str(len(self.indices)),
             "SLURM_ARRAY_TASK_MIN": str(self.indices[0]),
             "SLURM_ARRAY_TASK_MAX": str(self.indices[-1]),
-            "SLURM_ARRAY_TASK_STEP": str(steps.pop() if len(steps) == 1 else 1),
+            "SLURM_ARRAY_TASK_STEP": str(self.step),
         }
 
 
@@ -40,7 +40,8 @@ def array(text: str, place: str) -> Array:
         if len(indices) + len(numbers) > MAX_ARRAY_TASKS:
             raise MusterError(f"{place}: --array {text!r} has more than {MAX_ARRAY_TASKS:,} tasks")
         indices.update(numbers)
-    return Array(sorted(indices), count(limit) or None)
+    step = re.search(r":([0-9]+)", spans)
+    return Array(sorted(indices), count(limit) or None, int(step[1]) if step else 1)
 
 
 def count(value: object) -> int | None:

@@ -74,6 +74,11 @@ class ScriptJob:
             plan.slurm.setdefault("job-name", self.script.name)
         if "array" in self.directives:
             plan.array_index = int(plan.params[_INDEX])
+        exported = self.document.value["env"].value
+        if exported and all(env.get(name) == node.value for name, node in exported.items()):
+            # srun sets the values of --export again for each step. It must not undo an --env.
+            listed = {"SLURM_EXPORT_ENV": text_of(self.directives, "export")}
+            plan.script.variables = self.script.variables | listed
 
         requeues = "requeue" in self.directives or re.search(r"(?m)^[^#]*scontrol requeue", self.script.text)
         if requeues and "no-requeue" not in self.directives and "retry" not in keys:
@@ -85,7 +90,7 @@ class ScriptJob:
         else:
             options.setdefault("nodes", False)  # Slurm works it out from the tasks
         plan.slurm = options | plan.slurm
-        if keys.get("gpus_per_node") != resources.gpus_per_node(self.directives):
+        if plan.gpu_type or keys.get("gpus_per_node") != resources.gpus_per_node(self.directives):
             self._withdraw_gpus(plan.slurm)
 
     def _withdraw_gpus(self, options: dict[str, str | bool]) -> None:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from tree_sitter import Node
 
-from muster.spec.sbatch.importer.syntax import Remark, Source, find, name_of, text_of, uses
+from muster.spec.sbatch import resources
+from muster.spec.sbatch.directives import Directives
+from muster.spec.sbatch.importer.syntax import Remark, Source, find, name_of, text_of, uses, within
 
 _SECRET = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|PASS|APIKEY|CREDENTIALS?|(API|ACCESS|SECRET|PRIVATE|WANDB)_KEY(_ID)?)$"
@@ -28,11 +31,17 @@ _WRITTEN_OUT = (
 )
 
 
+class Redacted(NamedTuple):
+    text: str
+    names: list[str]  # the variables that now stand where the script used a value
+    remarks: list[Remark]
+
+
 def is_secret(name: str) -> bool:
     return bool(_SECRET.search(name.upper())) and not _HARMLESS.search(name.upper())
 
 
-def redact(text: str) -> tuple[str, list[Remark]]:
+def redact(text: str) -> Redacted:
     """Put a variable in the place of each credential that is written out. Lines keep their numbers."""
     found: list[tuple[int, int, str]] = []  # byte ranges, and the variables for them
     source, data = Source(text), text.encode()
@@ -50,38 +59,55 @@ def redact(text: str) -> tuple[str, list[Remark]]:
     for name, pattern in _WRITTEN_OUT:
         found += ((*match.span("value"), name) for match in re.finditer(pattern.encode(), data))
 
-    pieces, remarks, position = [], [], 0
+    pieces, used, remarks, position = [], [], [], 0
     names: dict[bytes, str] = {}
     for start, end, name in sorted(found, key=lambda span: span[0]):
         if start < position:
             continue
         name = _distinct(names, data[start:end], name)
         place = source.root.descendant_for_byte_range(start, end)
-        form = "'\"${%s}\"'" if place is not None and place.type == "raw_string" else "${%s}"
+        kind = place.type if place is not None else ""
+        form = "'\"${%s}\"'" if kind == "raw_string" else "${%s}"
         pieces += [data[position:start], (form % name).encode()]
         position = end
         message = f"the value of {name} is written in the script; set it where you submit, and replace it"
+        if place is not None and (not source.is_shell or _is_verbatim(place)):
+            message += f"; ${{{name}}} is not expanded here, so make the program read that variable"
         remarks.append(Remark(data.count(b"\n", 0, start) + 1, message))
-    return b"".join([*pieces, data[position:]]).decode(), remarks
+        used += [name] if kind != "comment" else []
+    redacted = b"".join([*pieces, data[position:]]).decode()
+    # sbatch expands nothing in a directive, but --export takes a bare name from the submitter.
+    redacted = re.sub(r"(?m)^#SBATCH.*", lambda line: re.sub(r"\b(\w+)=\$\{\1\}", r"\1", line[0]), redacted)
+    return Redacted(redacted, used, remarks)
 
 
-def needed(source: Source) -> list[str]:
+def needed(source: Source, directives: Directives, written_out: list[str]) -> list[str]:
     """The `secrets` of a job file: those that the script takes from whoever submits it."""
     made = {
         name_of(node)
         for node in find(source.root, "variable_assignment")
         if name_of(node) not in (name for name, _ in uses(node))
     }
-    required: dict[str, bool] = {}
+    # A sourced file or `read` may set it, and then the submitter need not.
+    is_open = any(name_of(node) in ("source", ".", "eval", "read") for node in find(source.root, "command"))
+    required = dict.fromkeys(written_out, True)
+    for name in filter(is_secret, resources.text_of(directives, "export").split(",")):
+        required.setdefault(name, True)
     for name, node in uses(source.root):
         if is_secret(name) and name not in made:
             has_default = re.match(r"\s*\$\{\w+:?[-+=]", text_of(node.parent))
-            required[name] = required.get(name, not has_default)
+            required.setdefault(name, not has_default and not is_open)
     for statement in source.statements:
         for node in statement.node.named_children if statement.exports else ():
             if node.type == "variable_name" and is_secret(text_of(node)) and text_of(node) not in made:
-                required.setdefault(text_of(node), True)
+                required.setdefault(text_of(node), not is_open)
     return [name if is_required else f"{name}?" for name, is_required in required.items()]
+
+
+def _is_verbatim(node: Node) -> bool:
+    """Whether it lies in a here-document whose delimiter is quoted."""
+    redirect = within(node, "heredoc_redirect")
+    return redirect is not None and bool(re.match(r"""\d*<<-? *['"\\]""", text_of(redirect)))
 
 
 def _distinct(names: dict[bytes, str], value: bytes, name: str) -> str:

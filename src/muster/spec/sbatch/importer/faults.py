@@ -1,11 +1,12 @@
-"""What is wrong with a script, by line."""
+"""What is wrong with a script, by line, and whether it still is once imported."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from tree_sitter import Node
 
@@ -21,7 +22,8 @@ from muster.spec.sbatch.options import SBATCH
 
 _LAUNCHERS = re.compile(r"torchrun|mpirun|mpiexec|deepspeed|accelerate|python[\d.]*")
 _PER_TASK = ("SLURM_PROCID", "SLURM_NODEID", "SLURM_LOCALID")
-_PORT_ADVICE = "two jobs on one host collide; Muster's $MASTER_PORT is free"
+_PORT_ADVICE = "two jobs on one host collide"
+_MASKED = "Muster masks it"
 _LINE_FAULTS = (
     (
         r"(?:(?:master|process)[-_]port[= ]+|endpoint[= ]+\S*:)\"?([1-9]\d+)\b",
@@ -37,22 +39,40 @@ _LINE_FAULTS = (
 )
 
 
-def find_all(source: Source, directives: Directives) -> list[Remark]:
-    found = [*_of_directives(source, directives)]
-    if source.is_bash:
-        for check in (
-            _hidden_statuses,
-            _exposed_secrets,
-            _early_expansions,
-            _settings,
-            _unchecked,
-            _of_lines,
-        ):
-            found += check(source)
-        for inner in embedded_scripts(source):
-            with contextlib.suppress(MusterError):  # its placeholders need not be valid yet
-                found += find_all(inner, sbatch.parse(inner.text, ""))
-    return sorted(set(found))
+class _Fault(NamedTuple):
+    line: int
+    message: str
+    about: str = ""  # a word of the script; the fault is gone when the job file lacks it
+    remedy: str = ""  # what Muster does, so that the fault does no harm
+    secret: str = ""  # the remedy holds only when this is under `secrets`
+
+
+def find_all(
+    source: Source, directives: Directives, job: Mapping[str, Any]
+) -> tuple[list[Remark], list[Remark]]:
+    """The faults that the imported job still has, and those that Muster makes good."""
+    shell = re.sub(r"(?m)^\s*#(?!SBATCH).*", "", f"{job.get('setup', '')}\n{job['run']}")
+    result = shell + str({key: value for key, value in job.items() if key not in ("setup", "run")})
+    masked = {"", *(name.rstrip("?") for name in job["secrets"])}
+    remaining, handled = [], []
+    for fault in _of_script(source, directives):
+        if fault.remedy and fault.secret in masked:
+            handled.append(Remark(fault.line, f"in the script, {fault.message}; {fault.remedy}"))
+        elif fault.about in result:
+            remaining.append(Remark(fault.line, fault.message))
+    return remaining, handled
+
+
+def _of_script(source: Source, directives: Directives) -> Iterator[_Fault]:
+    yield from _of_directives(source, directives)
+    if not source.is_shell:
+        return
+    for check in (_hidden_statuses, _exposed_secrets, _early_expansions, _settings, _unchecked, _of_lines):
+        yield from check(source)
+    for inner in embedded_scripts(source):
+        with contextlib.suppress(MusterError):  # its placeholders need not be valid yet
+            # Plain sbatch runs it, so Muster makes nothing good.
+            yield from (_Fault(f.line, f.message) for f in _of_script(inner, sbatch.parse(inner.text, "")))
 
 
 def embedded_scripts(source: Source) -> Iterator[Source]:
@@ -78,53 +98,59 @@ def steps(source: Source) -> list[Node]:
     return srun or [node for node in commands if _LAUNCHERS.fullmatch(name_of(node))]
 
 
-def _of_directives(source: Source, directives: Directives) -> Iterator[Remark]:
+def _of_directives(source: Source, directives: Directives) -> Iterator[_Fault]:
     header = sbatch.header_length(source.text)
     for node in find(source.root, "comment"):
         if re.match(r"#SBATCH\s+-", text_of(node)):
             start = " ".join(text_of(node).split()[:2])
             if line_of(node) > header:
-                yield Remark(line_of(node), f"sbatch ignores `{start}`: it comes after the first command")
+                yield _Fault(line_of(node), f"sbatch ignores `{start}`: it comes after the first command")
             elif node.start_point[1]:
-                yield Remark(line_of(node), f"sbatch ignores `{start}`: it does not start the line")
+                yield _Fault(line_of(node), f"sbatch ignores `{start}`: it does not start the line")
     for name, directive in directives.items():
         if variable := re.search(r"\$\{?\w+\}?|\$\(", str(directive.value)):
-            yield Remark(
-                directive.line, f"--{name} holds the variable {variable[0]}; sbatch does not expand it"
+            yield _Fault(
+                directive.line,
+                f"--{name} holds the variable {variable[0]}; sbatch does not expand it",
+                variable[0],
             )
         elif name in ("output", "error"):
             folder = os.path.dirname(str(directive.value))
             path = os.path.join(resources.text_of(directives, "chdir"), folder.partition("%")[0])
             if folder and ("%" in folder or not os.path.isdir(path)):
-                message = "Slurm before 23.02 then fails the job, with no log"
-                yield Remark(directive.line, f"the log folder {folder} is missing here; {message}")
+                message = f"the log folder {folder} is missing, which fails the job before Slurm 23.02"
+                yield _Fault(directive.line, message, remedy="under Muster it does not")
         if guess := SBATCH.suggestion(name):
-            yield Remark(directive.line, f"sbatch has no --{name}; did you mean --{guess}?")
+            yield _Fault(directive.line, f"sbatch has no --{name}; did you mean --{guess}?")
     yield from _of_requests(source, directives)
 
 
-def _of_requests(source: Source, directives: Directives) -> Iterator[Remark]:
+def _of_requests(source: Source, directives: Directives) -> Iterator[_Fault]:
     if directives and "time" not in directives:
         first = min(directive.line for directive in directives.values())
-        yield Remark(first, "no --time is given, so a job that hangs lasts as long as the partition allows")
+        yield _Fault(first, "no --time is given, so a job that hangs lasts as long as the partition allows")
     if short := re.fullmatch(r"0?([1-9]):00", resources.text_of(directives, "time")):
-        yield Remark(directives["time"].line, f"--time={short[0]} is {short[1]} minutes, not hours")
+        yield _Fault(directives["time"].line, f"--time={short[0]} is {short[1]} minutes, not hours")
     if "gpus-per-task" in directives and (resources.tasks_per_node(directives) or 1) > 1:
         message = "--gpus-per-task hides each task's sibling GPUs, which breaks NCCL's peer-to-peer transfers"
-        yield Remark(directives["gpus-per-task"].line, message)
+        yield _Fault(directives["gpus-per-task"].line, message)
     traps = any(name_of(node) == "trap" for node in find(source.root, "command"))
     if traps and "signal" in directives and "B:" not in resources.text_of(directives, "signal"):
-        yield Remark(directives["signal"].line, "--signal without B: never reaches this script's trap")
+        yield _Fault(directives["signal"].line, "--signal without B: never reaches this script's trap")
 
 
-def _hidden_statuses(source: Source) -> Iterator[Remark]:
+def _hidden_statuses(source: Source) -> Iterator[_Fault]:
     for step in steps(source):
         statement = next(s for s in source.statements if s.node.end_byte >= step.end_byte)
         rest = source.text.encode()[step.end_byte :].decode()
         rest = re.sub(r"(?m)^\s*#.*", "", rest)
         pipeline = within(step, "pipeline")
         last = source.statements[-1]
-        if pipeline and pipeline.end_byte > step.end_byte and not source.is_set("", "pipefail", step):
+        if (
+            pipeline
+            and pipeline.end_byte > step.end_byte
+            and not source.is_set("", "pipefail", line_of(step))
+        ):
             why = None if "PIPESTATUS" in rest else "the pipe, without `set -o pipefail`"
             if why or "exit" in rest:
                 yield from _hidden(step, why)
@@ -133,7 +159,7 @@ def _hidden_statuses(source: Source) -> Iterator[Remark]:
             why = None if re.search(r"\b(wait +[\"$%-]|kill )", rest) else "`&`: a bare `wait` returns 0"
         elif re.match(r"[^\n;]*\|\|\s*(echo|printf)\b[^\n;&]*(\n|$)", rest):
             why = "`|| echo`"
-        elif statement is last or source.is_set("e", "errexit", step):
+        elif statement is last or source.is_set("e", "errexit", line_of(step)):
             why = None
         else:
             tested = re.match(r"[^\n]*(\|\||; *then)|(.*\n){0,3}.*(\$\?|PIPESTATUS)", rest.lstrip("\n"))
@@ -142,40 +168,47 @@ def _hidden_statuses(source: Source) -> Iterator[Remark]:
         yield from _hidden(step, why)
 
 
-def _hidden(step: Node, why: str | None) -> Iterator[Remark]:
+def _hidden(step: Node, why: str | None) -> Iterator[_Fault]:
     if why:
         name = "srun" if "srun" in text_of(step) else name_of(step)
-        yield Remark(
-            line_of(step), f"the exit status of {name} is hidden by {why}; a failure looks COMPLETED"
-        )
+        # Of other commands, Muster notices only a crash.
+        remedy = "Muster fails the run when the step fails" if name == "srun" else ""
+        yield _Fault(line_of(step), f"the exit status of {name} is hidden by {why}", remedy=remedy)
 
 
-def _exposed_secrets(source: Source) -> Iterator[Remark]:
+def _exposed_secrets(source: Source) -> Iterator[_Fault]:
     for name, node in uses(source.root):
         if not is_secret(name) or within(node, "heredoc_body"):
             continue
-        if source.is_set("x", "xtrace", node):
-            yield Remark(line_of(node), f"the secret {name} is printed to the log by `set -x`")
+        if source.is_set("x", "xtrace", line_of(node)):
+            yield _Fault(
+                line_of(node),
+                f"the secret {name} is printed to the log by `set -x`",
+                remedy=_MASKED,
+                secret=name,
+            )
         command = within(node, "command", "variable_assignment", "herestring_redirect")
         if command is None or command.type != "command" or name_of(command) in (":", "test", "["):
             continue
         if name_of(command) not in ("echo", "printf"):
-            yield Remark(line_of(node), f"the secret {name} is on a command line, where `ps` shows it")
+            yield _Fault(line_of(node), f"the secret {name} is on a command line, where `ps` shows it")
         elif not within(command, "pipeline", "redirected_statement", "command_substitution"):
-            yield Remark(line_of(node), f"the secret {name} is printed to the log")
+            yield _Fault(
+                line_of(node), f"the secret {name} is printed to the log", remedy=_MASKED, secret=name
+            )
 
 
-def _early_expansions(source: Source) -> Iterator[Remark]:
+def _early_expansions(source: Source) -> Iterator[_Fault]:
     if not any("srun" in text_of(node).split() for node in find(source.root, "command")):
         return
     for name, node in uses(source.root):
         command = within(node, "command")
         prints = command is not None and name_of(command) == "echo"
         if name in _PER_TASK and not prints and not within(node, "function_definition"):
-            yield Remark(line_of(node), f"${name} is expanded before srun, so every task gets 0")
+            yield _Fault(line_of(node), f"${name} is expanded before srun, so every task gets 0", name)
 
 
-def _settings(source: Source) -> Iterator[Remark]:
+def _settings(source: Source) -> Iterator[_Fault]:
     env, lines = {}, {}
     for node in find(source.root, "variable_assignment"):
         name, value = name_of(node), node.child_by_field_name("value")
@@ -183,25 +216,31 @@ def _settings(source: Source) -> Iterator[Remark]:
         env[name], lines[name] = re.sub(r"^\$\{\w+:?-(.*)\}$", r"\1", text), line_of(node)
         if re.search(r"(^|_)PORT$", name.upper()):
             if re.fullmatch(r"[1-9][0-9]+", env[name]):
-                yield Remark(lines[name], f"{name} is the fixed port {env[name]}: {_PORT_ADVICE}")
+                yield _Fault(lines[name], f"{name} is the fixed port {env[name]}: {_PORT_ADVICE}", env[name])
             elif "RANDOM" in text:
-                yield Remark(lines[name], f"{name} is a random port, which nothing checks to be free")
+                yield _Fault(
+                    lines[name], f"{name} is a random port, which nothing checks to be free", "RANDOM"
+                )
     for name, message in env_faults.faults(env):
-        yield Remark(lines[name], message)
+        yield _Fault(lines[name], message)
 
 
-def _unchecked(source: Source) -> Iterator[Remark]:
+def _unchecked(source: Source) -> Iterator[_Fault]:
     for statement in source.statements:
         node = statement.node
         command = (
             re.match(r"cd(?= )|git (?:checkout|pull)", statement.text) if node.type == "command" else None
         )
-        if command and not source.is_set("e", "errexit", node) and "SLURM_SUBMIT_DIR" not in statement.text:
-            yield Remark(statement.line, f"`{command[0]}` is unchecked: the job goes on when it fails")
+        if (
+            command
+            and not source.is_set("e", "errexit", line_of(node))
+            and "SLURM_SUBMIT_DIR" not in statement.text
+        ):
+            yield _Fault(statement.line, f"`{command[0]}` is unchecked: the job goes on when it fails")
 
 
-def _of_lines(source: Source) -> Iterator[Remark]:
+def _of_lines(source: Source) -> Iterator[_Fault]:
     for number, line in enumerate(source.text.split("\n"), start=1):
         for pattern, message in _LINE_FAULTS:
             if not line.lstrip().startswith("#") and (match := re.search(pattern, line)):
-                yield Remark(number, message.format(match[1]))
+                yield _Fault(number, message.format(match[1]), match[1].strip())

@@ -11,10 +11,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
+from muster.spec.sbatch.importer.draft import Expression
+
 _SECTIONS = (
-    "name nodes gpus_per_node procs_per_node cpus_per_task mem time per workdir slurm srun",
-    "sweep container env pass_env secrets stop",
-    "setup run",
+    "name nodes gpus_per_node procs_per_node cpus_per_task mem time workdir slurm srun",
+    "sweep env secrets",
+    "per sbatch setup run",
 )
 # Text that some YAML reader would take for a number, a time or a truth value.
 _AMBIGUOUS = re.compile(r"[-+.\d][\d_:.eExXoa-f+-]*|y|n|yes|no|on|off|true|false|null|", re.IGNORECASE)
@@ -48,8 +50,8 @@ def _styled(value: Any, comments: Mapping[str, list[str]], path: tuple[str, ...]
         return sequence
     if not isinstance(value, str):
         return value
-    if path in (("setup",), ("run",)):
-        value = value.replace("${{", "$${{ '' }}{{")  # the empty value parts what would open an expression
+    # The empty value parts what would open an expression.
+    value = str(value) if isinstance(value, Expression) else value.replace("${{", "$${{ '' }}{{")
     if "\n" in value and re.sub(r"[\n\t]", "", value).isprintable():
         return (
             LiteralScalarString(value + "\n") if path[0] in ("setup", "run") else LiteralScalarString(value)

@@ -15,11 +15,20 @@ from tree_sitter import Language, Node, Parser
 from muster.spec.sbatch.directives import is_directive
 
 EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
+_LOOSE_END = re.compile(r"(?<=[ \t])\\(?=\n[ \t]*(?:\n|\Z))")
 
 
 class Remark(NamedTuple):
     line: int
     message: str
+
+
+class Uncertain(Exception):
+    """Why the script has to stay as it is, and the line that shows it."""
+
+    def __init__(self, reason: str, line: int = 1) -> None:
+        super().__init__(reason)
+        self.line = line
 
 
 @dataclass(eq=False)
@@ -30,6 +39,13 @@ class Statement:
     text: str
     comments: list[str] = field(default_factory=list)  # those above it and beside it
     background: bool = False
+
+    @staticmethod
+    def parse(text: str, line: int) -> Statement:
+        source = Source("\n" * (line - 1) + text)
+        if source.doubtful_line or len(source.statements) != 1:
+            raise Uncertain("this line cannot be read for certain", line)
+        return source.statements[0]
 
     @property
     def line(self) -> int:
@@ -54,7 +70,8 @@ class Statement:
 class Source:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.root = _parser().parse(text.encode()).root_node
+        # bash ends a command at a backslash that only a blank line follows. The parser goes on, or fails.
+        self.root = _parser().parse(_LOOSE_END.sub(" ", text).encode()).root_node
         self.statements: list[Statement] = []
         self.header: list[str] = []  # the comments among the directives
         self.last_comments: list[str] = []
@@ -82,13 +99,29 @@ class Source:
         return self.text.partition("\n")[0][2:].split() if self.text.startswith("#!") else []
 
     @property
-    def is_bash(self) -> bool:
-        return not self.shebang or any(os.path.basename(word) in ("bash", "sh") for word in self.shebang[:3])
+    def doubtful_line(self) -> int | None:
+        """Where the tree may not be what bash reads."""
+        broken = [node for node in find(self.root) if node.is_error or node.is_missing]
+        for end in _LOOSE_END.finditer(self.text):
+            at = len(self.text[: end.start()].encode())
+            quoted = self.root.descendant_for_byte_range(at, at + 1)
+            broken += [quoted] if quoted is not None and "string" in quoted.type else []
+        # After a backslash, bash ends the command at a comment. The parser reads on.
+        broken += [
+            node for node in find(self.root, "comment") if node.parent and node.parent.type == "command"
+        ]
+        return min(map(line_of, broken), default=None)
 
-    def is_set(self, letter: str, name: str, at: Node) -> bool:
-        """Whether a shell option, such as -e (errexit), is on where `at` stands."""
+    @property
+    def is_shell(self) -> bool:
+        return not self.shebang or any(
+            os.path.basename(word) in ("bash", "sh", "dash", "ksh", "zsh") for word in self.shebang[:3]
+        )
+
+    def is_set(self, letter: str, name: str, line: int) -> bool:
+        """Whether a shell option, such as -e (errexit), is on at that line."""
         state = False
-        settings = [words for start, words in self._settings if start < at.start_byte]
+        settings = [words for start, words in self._settings if start < line]
         for words in (self.shebang[1:], *settings):
             for word, following in zip(words, [*words[1:], ""], strict=False):
                 flags = re.fullmatch(r"([-+])([a-zA-Z]+)", word)
@@ -99,7 +132,7 @@ class Source:
     @functools.cached_property
     def _settings(self) -> list[tuple[int, list[str]]]:
         commands = (node for node in find(self.root, "command") if name_of(node) == "set")
-        return [(node.start_byte, text_of(node).split()[1:]) for node in commands]
+        return [(line_of(node), text_of(node).split()[1:]) for node in commands]
 
 
 @functools.cache
@@ -124,11 +157,11 @@ def name_of(node: Node) -> str:
 
 
 def find(node: Node, *types: str, inside: bool = True) -> Iterator[Node]:
-    """The nodes of those types, in order. Without `inside`, none that lies within another."""
+    """The nodes of those types, or all, in order. Without `inside`, none that lies within another."""
     stack = [node]
     while stack:
         node = stack.pop()
-        if node.type in types:
+        if node.type in types or not types:
             yield node
         if inside or node.type not in types:
             stack += reversed(node.children)

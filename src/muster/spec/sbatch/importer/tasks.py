@@ -1,195 +1,172 @@
-"""The tidy form: a script with one launch becomes `setup` and `run` for each task."""
+"""A script with one srun step, as `setup` and `run` for each task. Raises `Uncertain` for any other."""
 
 from __future__ import annotations
 
+import itertools
 import re
 
+from muster.record.plan import LAUNCH_VARIABLES
+from muster.spec import shell
 from muster.spec.sbatch import resources
 from muster.spec.sbatch.directives import Directives
-from muster.spec.sbatch.importer import containers, effects, launch
+from muster.spec.sbatch.importer import effects, keys, launch, torchrun
+from muster.spec.sbatch.importer.body import Body
 from muster.spec.sbatch.importer.draft import Draft
-from muster.spec.sbatch.importer.launch import Launch, Uncertain
-from muster.spec.sbatch.importer.syntax import Statement, find, mentions, name_of, text_of, uses
+from muster.spec.sbatch.importer.launch import Launch
+from muster.spec.sbatch.importer.syntax import Source, Statement, Uncertain, find, name_of
+from muster.spec.sbatch.importer.variables import Variables
 
-# Lines that copy one of Slurm's variables to the name under which Muster gives it anyway.
-_COPIES = {
-    "any": r"NNODES=SLURM_(NNODES|JOB_NUM_NODES)|NODE_RANK=SLURM_NODEID"
-    r"|SRUN_CPUS_PER_TASK=SLURM_CPUS_PER_TASK",
-    "node": r"NODE_RANK=SLURM_PROCID",
-    "rank": r"RANK=SLURM_PROCID|LOCAL_RANK=SLURM_LOCALID|WORLD_SIZE=SLURM_(NTASKS|NPROCS)",
-}
+_SHEBANG = re.compile(r"(\S*/env )?(\S*/)?bash( -[eux]+)?|")
+_COLLECTIVE = re.compile(r"MASTER_(ADDR|PORT)|--(master|main.process|rdzv)[-_]")
+_OF_A_RANK = ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_SET_BY_TORCHRUN = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE")
 
 
-def translate(draft: Draft, directives: Directives) -> Statement:
-    """Rewrite the draft, and return the statement at which `run` starts. Raises `Uncertain`."""
-    statement, command = _only_launch(draft, directives)
-    variables, nodes = draft.variables, resources.nodes(directives) or 1
-    if launch.starts_step(command, variables):
-        launch.remove_srun(command, variables, directives)
-    container = _container(draft, statement, command)
-    launch.remove_shell(command, variables)
-    launch.remove_rendezvous(command, variables, nodes, resources.gpus_per_node(directives))
-    launch.use_portable_names(command, variables)
-    per = "rank" if command.tasks_per_node > 1 else "node"
+def translate(source: Source, directives: Directives, path: str) -> Draft:
+    if not _SHEBANG.fullmatch(" ".join(source.shebang)):
+        raise Uncertain("its first line asks for something other than plain bash")
+    if line := source.doubtful_line:
+        raise Uncertain("this line cannot be read for certain", line)
+    for one, other in itertools.pairwise(source.statements):
+        if one.line == other.line and effects.sets_options(one):  # options are followed line by line
+            raise Uncertain("`set` shares its line with another command", one.line)
+    given = keys.given_by_slurm(directives)
+    variables = Variables(source, given)
+    step, command = _only_step(source, variables)
+    draft = keys.for_tasks(directives, path)
+    launch.remove_srun(command, variables, directives)
 
-    original, statement = statement, draft.rewrite(statement, command.text)
-    _drop_boilerplate(draft, original, statement, command, per)
-    _check_the_rest(draft, statement, several=nodes * command.tasks_per_node > 1, command=command)
-    if command.dropped:
-        draft.note(statement, f"dropped {', '.join(command.dropped)}: Muster does that work")
-    if container:
-        _enter(draft, statement, container)
+    # Without --nodes their number is left to the command line, and torchrun's options may not match it.
+    nodes, gpus = draft.job.get("nodes"), resources.gpus_per_node(directives)
+    joined = torchrun.without_rendezvous(command, variables, nodes, gpus) if nodes else None
+    command = joined or command
+    body = Body(source, variables, step, draft)
+    body.drop_boilerplate(command, rendezvous=bool(joined))
 
-    draft.job["srun"] = command.srun
-    if per == "rank":
-        draft.job["per"] = per
-    if command.procs_per_node != draft.job.get("gpus_per_node", 1):
+    per_rank = command.tasks_per_node > 1
+    known = {*given, *draft.job["env"], *(["SLURM_SUBMIT_DIR"] if "chdir" not in directives else [])}
+    if "SLURM_SUBMIT_DIR" in source.text and "SLURM_SUBMIT_DIR" not in known:
+        raise Uncertain("$SLURM_SUBMIT_DIR is not the folder of --chdir", directives["chdir"].line)
+    _require_equivalence(body, command, known)
+    if (per_rank or (nodes or 1) > 1) and not _fail_together(source, command):
+        raise Uncertain(
+            "without -K srun lets the other tasks finish when one fails, and Muster would not", step.line
+        )
+    launch.use_portable_names(command, body.assigned)
+    body.lift_exports()
+
+    added = [*LAUNCH_VARIABLES, *(_OF_A_RANK if per_rank else ())]
+    hidden = [name for name in added if name not in body.supplied & variables.exported]
+    if "ntasks-per-node" not in directives:  # Lightning checks it against `devices`
+        hidden.append("SLURM_NTASKS_PER_NODE")
+    if joined:
+        hidden = [name for name in hidden if name not in _SET_BY_TORCHRUN]
+    elif not per_rank:
+        hidden.append("${!PET_*}")
+    first_task = None if (nodes, per_rank) == (1, False) else "RANK" if per_rank else "NODE_RANK"
+    if first_task in body.assigned:
+        raise Uncertain(f"it sets {first_task} for all tasks at once", step.line)
+    draft.job["setup"] = "\n".join(_setup(body, hidden, first_task))
+    draft.job["run"] = "\n".join(_run(body, command, first_task))
+    draft.job |= {"srun": command.srun, "per": "rank" if per_rank else None}
+    if command.procs_per_node != (gpus or 1):
         draft.job["procs_per_node"] = command.procs_per_node
-    for name in ("ntasks", "ntasks-per-node"):
-        draft.job["slurm"].pop(name, None)
-    return statement
+    draft.comments |= {"": source.header, "run": step.comments}
+    _note_differences(draft, command, directives, several=bool(first_task))
+    return draft
 
 
-def _only_launch(draft: Draft, directives: Directives) -> tuple[Statement, Launch]:
-    commands = [(s, command) for s in draft.kept if (command := launch.read(s, draft.variables))]
-    steps = [(s, command) for s, command in commands if launch.starts_step(command, draft.variables)]
+def _only_step(source: Source, variables: Variables) -> tuple[Statement, Launch]:
+    steps = [(s, command) for s in source.statements if (command := launch.read(s, variables))]
     if len(steps) > 1:
         raise Uncertain(f"there are {len(steps)} srun steps", steps[1][0].line)
     if steps:
         return steps[0]
-    for statement in draft.kept:
-        if _calls_srun(statement):
-            raise Uncertain(
-                "this srun is redirected, in the background or part of a larger command", statement.line
-            )
-    alone = resources.nodes(directives) == 1 and resources.tasks_per_node(directives) == 1
-    launchers = [
-        (statement, command)
-        for statement, command in commands
-        if launch.torchrun_options_at(command, draft.variables)
-        or re.match(r"(apptainer|singularity) exec|(docker|podman) run", command.text)
-    ]
-    if not alone or len(launchers) != 1:
-        raise Uncertain("there is no srun step")
-    return launchers[0]
+    for statement in source.statements:
+        if re.search(r"(?m)^[^#]*\bsrun\b", statement.text) and not statement.assignments:
+            raise Uncertain("this srun is redirected, in the background or part of more", statement.line)
+    raise Uncertain("it has no srun step")
 
 
-def _container(draft: Draft, statement: Statement, command: Launch) -> containers.Container | None:
-    """Take the container out of the command. One that a command starts can also stay as it is."""
-    aliases = {
-        "MASTER_ADDR",
-        *filter(draft.variables.names_first_host, re.findall(r"\w+", draft.source.text)),
-    }
-    others = [
-        s
-        for s in draft.kept
-        if s is not statement and not _only_sets(s, aliases) and "scontrol" not in s.text
-    ]
-    try:
-        found = (
-            (containers.from_pyxis(command, draft.variables), command.command)
-            if command.pyxis
-            else containers.from_command(command, draft.variables)
-        )
-        on_host = next((s for s in others if effects.needs_host(s)), None)
-        if found and on_host:
-            raise Uncertain(f"line {on_host.line} has to run outside the container")
-    except Uncertain as reason:
-        if command.pyxis:
-            raise
-        draft.note(statement, f"the container command is kept in `run`, because {reason}")
-        return None
-    if found:
-        container, command.command = found
-        return container
-    return None
+def _fail_together(source: Source, command: Launch) -> bool:
+    """Whether the other tasks could do no more work once one has failed."""
+    is_collective = any(_COLLECTIVE.search(statement.text) for statement in source.statements)
+    return is_collective or "--kill-on-bad-exit" in command.dropped or "mpi" in command.srun
 
 
-def _enter(draft: Draft, statement: Statement, container: containers.Container) -> None:
-    used = dict.fromkeys(name for kept in draft.kept for name, _ in uses(kept.node))
-    if any("scontrol" in kept.text for kept in draft.kept):
-        raise Uncertain("scontrol has to run outside the container")
-    if container.runtime != "pyxis" and (slurms := [name for name in used if name.startswith("SLURM")]):
-        raise Uncertain(f"${slurms[0]} is not set inside the container", statement.line)
-    own = re.compile(r"[\d\W]+|MASTER_\w+|NNODES|\w*RANK|WORLD_SIZE|SLURM\w+|PWD|(LD_LIBRARY_)?PATH")
-    taken = [name for name in used if not own.fullmatch(name) and draft.variables.value(name) is None]
-    draft.job["container"] = container.key()
-    draft.job["env"] |= {
-        name: value for name, value in container.env.items() if value != f"${{{{ env.{name} }}}}"
-    }
-    passed = [*container.pass_env, *(name for name in container.env if name not in draft.job["env"]), *taken]
-    passed = [name for name in passed if name not in draft.job["env"] and not own.fullmatch(name)]
-    draft.job["pass_env"] = list(dict.fromkeys([*draft.job.get("pass_env", []), *passed]))
-    if container.workdir:
-        statement.text = f"cd {container.workdir}\n{statement.text}"
-    draft.note(
-        statement, "in a container, tasks get only `env`, `pass_env` and `secrets` of your environment"
-    )
+def _require_equivalence(body: Body, command: Launch, known: set[str]) -> None:
+    step = Statement.parse(command.text, command.line)
+    own = set(body.supplied)
+    for statement in (*body.before, step, *body.after):
+        printed = statement is not step and effects.only_prints(statement)
+        if statement in body.after and not printed:
+            raise Uncertain("this has to run once, after all tasks have ended", statement.line)
+        if statement is not step and not printed:
+            effects.require_repeatable(statement)
+        allowed = known | command.deferred if statement is step else known
+        effects.require_same_values(statement, allowed, printed=printed)
+        # `export NAME` reads NAME too: it would hand on Muster's value.
+        exported = [name for name in statement.text.split() if statement.exports]
+        for name in (*effects.names_read(statement.node), *exported):
+            if name in (*LAUNCH_VARIABLES, *_OF_A_RANK) and name not in own:
+                raise Uncertain(f"it takes ${name} from the submitter, and Muster sets that", statement.line)
+        own |= set(map(name_of, statement.assignments))
 
 
-def _drop_boilerplate(
-    draft: Draft, original: Statement, statement: Statement, command: Launch, per: str
-) -> None:
-    variables = draft.variables
-    copies = re.compile(f"{_COPIES['any']}|{_COPIES[per]}")
-    for other in [kept for kept in draft.kept if kept is not statement]:
-        names = [name_of(node) for node in other.assignments]
-        plain = re.sub(r"""^export +|["${}]""", "", other.text)
-        if copies.fullmatch(plain) and variables.value(names[0]):
-            draft.drop(other, "Muster sets it")
-        elif len(names) == 1 and variables.names_first_host(names[0]):
-            draft.rewrite(other, f"{'export ' * other.exports}{names[0]}=$MASTER_ADDR")
-        elif effects.only_prints(other) and any(name in command.inlined for name, _ in uses(other.node)):
-            draft.drop(other, "it printed the old command line")
+def _setup(body: Body, hidden: list[str], first_task: str | None) -> list[str]:
+    """The lines before the step, after some that make a task's shell what the batch shell was."""
+    source = body.source
+    fallible = [statement for statement in body.before if effects.can_fail(statement)]
+    piped = [s for s in fallible if effects.activates(s.node) or any(find(s.node, "pipeline"))]
+    lenient = [s for s in fallible if not source.is_set("e", "errexit", s.line)]
+    options = ["+e"] if lenient or (body.after and not source.is_set("e", "errexit", body.step.line)) else []
+    options += ["+o pipefail"] if any(not source.is_set("", "pipefail", s.line) for s in piped) else []
+    if not options:
+        body.drop_default_options()
+    options += [f"-{letter}" for letter in "ux" if re.search(rf" -\w*{letter}", " ".join(source.shebang))]
 
-    # What only the old launch needed, from the last definition back to the first.
-    wanted = {name for name, _ in uses(original.node)} | {"MASTER_ADDR"}
-    for old in reversed(draft.source.statements):
-        if any(name_of(node) in wanted for node in old.assignments):
-            wanted |= {name for name, _ in uses(old.node)}
-    for other in reversed(draft.kept[:]):
-        if len(other.assignments) != 1 or other is statement:
-            continue
-        name = name_of(other.assignments[0])
-        is_read = name in variables.exported and name not in command.inlined
-        is_used = any(mentions(kept.text, name) for kept in draft.kept if kept is not other)
-        if (
-            name in wanted
-            and not is_read
-            and not is_used
-            and (variables.value(name) or variables.default(name))
-        ):
-            draft.drop(other, "it only served the launch command")
-        elif len(other.assignments) == 1 and other.text == f"{name}=$MASTER_ADDR":
-            draft.note(other, f"{name} is now $MASTER_ADDR")
-    statement.comments, draft.comments["run"] = [], statement.comments
+    lines = ["# The script's programs did not see these variables.", f"export -n {' '.join(hidden)}"]
+    if options:
+        lines.append(f"set {' '.join(options)}  # as in the script")
+    if not effects.reads_arguments(source.root):
+        lines.append("set --  # the script ignored its arguments")
+    if any("SLURM_SUBMIT_DIR" in statement.text for statement in body.statements):
+        lines.append("export SLURM_SUBMIT_DIR=$PWD")
+    lines += _shell(body.before, first_task)
+    if body.before and (body.before[-1] in lenient or body.before[-1].node.type == "list"):
+        lines.append("true  # the script went on if that failed")
+    return lines
 
 
-def _check_the_rest(draft: Draft, statement: Statement, several: bool, command: Launch) -> None:
-    others = [other for other in draft.kept if other is not statement]
-    for other in others:
-        if _calls_srun(other):
-            raise Uncertain("there is another srun step", other.line)
-        if any(re.match("SRUN_|SLURM_", name_of(node)) for node in other.assignments):
-            raise Uncertain("a variable steers srun", other.line)
-    if any(re.match("SRUN_|SLURM_", prefix) for prefix in command.prefix):
-        raise Uncertain("a variable steers srun", statement.line)
-    if others and others[-1].line > statement.line and re.fullmatch(r"exit( +0)?", others[-1].text):
-        draft.drop(others.pop(), "the launch command gives the exit status")
-    if not several:
-        return
-    for other in others:
-        if not effects.is_repeatable(other, draft.source):
-            raise Uncertain("this command has to run once, not in every task", other.line)
-    original = next(old for old in draft.source.statements if old.line == statement.line)
-    if not effects.is_alike_everywhere(original.node):
-        raise Uncertain("the launch command holds a value that would differ between tasks", statement.line)
+def _run(body: Body, command: Launch, first_task: str | None) -> list[str]:
+    lines = [command.text, *_shell(body.after, first_task)]
+    if body.after and not body.source.is_set("e", "errexit", body.step.line):
+        lines = [lines[0], "step_status=$?", *lines[1:], "exit $step_status"]
+    if effects.reads_arguments(body.source.root) and not shell.script("\n".join(lines)).mentions_arguments:
+        lines.insert(0, ': "$@"  # the script places its arguments itself')
+    return lines + body.source.last_comments
 
 
-def _calls_srun(statement: Statement) -> bool:
-    parts = find(statement.node, "word", "string_content", "raw_string", "heredoc_body")
-    return not effects.only_prints(statement) and any(re.search(r"\bsrun\b", text_of(part)) for part in parts)
+def _shell(statements: list[Statement], first_task: str | None) -> list[str]:
+    """Their lines. Only the first task prints what the batch shell printed."""
+    lines = []
+    for statement in statements:
+        guard = f"[ ${first_task} != 0 ] || " if first_task and effects.only_prints(statement) else ""
+        lines += [*statement.comments, guard + statement.text]
+    return lines
 
 
-def _only_sets(statement: Statement, names: set[str]) -> bool:
-    return bool(statement.assignments) and all(name_of(node) in names for node in statement.assignments)
+def _note_differences(draft: Draft, command: Launch, directives: Directives, several: bool) -> None:
+    job, line = draft.job, command.line
+    if command.dropped:
+        draft.note(line, f"dropped {', '.join(command.dropped)}: Muster does that work")
+    if several and "--kill-on-bad-exit" not in command.dropped:
+        draft.note(line, "when one task fails Muster stops the others, as `srun -K` would")
+    cpus = {"cpus-per-task", "cpus-per-gpu"} & set(directives)
+    memory = {"mem", "mem-per-cpu", "mem-per-gpu"} & set(directives)
+    if job.get("gpus_per_node") and not (cpus and memory):
+        what = "memory" if cpus else "CPUs" if memory else "CPUs or memory"
+        draft.note(line, f"the script asks for no {what}, so the job gets Muster's default for its GPUs")
+    read = re.findall(r"\bSLURM_\w+", re.sub(r"(?m)^#.*", "", f"{job['setup']}\n{job['run']}"))
+    if needed := [name for name in read if name not in (*job["env"], "SLURM_SUBMIT_DIR")]:
+        draft.note(line, f"the job reads ${needed[0]}, so it still needs Slurm")

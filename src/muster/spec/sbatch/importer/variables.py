@@ -8,15 +8,15 @@ from collections.abc import Mapping
 
 from tree_sitter import Node
 
-from muster.spec.sbatch.importer import words
-from muster.spec.sbatch.importer.syntax import Source, find, name_of, text_of, uses
+from muster.spec.sbatch.importer import effects, words
+from muster.spec.sbatch.importer.syntax import Source, find, name_of, text_of
 from muster.spec.sbatch.importer.words import Piece, Word
 
 _NODES = r"scontrol show hostnames?( \$\{?SLURM_(JOB_)?NODELIST\}?)?"
 _HOSTNAME = r"hostname( -[sif]| --ip-address| --fqdn| --short)?"
 _FIRST_HOST = re.compile(
     rf"\$\( ?({_NODES} ?\| ?(head -n? ?1|sed -n 1p)|{_HOSTNAME}) ?\)"
-    r"|\$\{?(SLURMD_NODENAME|SLURM_LAUNCH_NODE_IPADDR|HOSTNAME)\}?"
+    r"|\$\{?(SLURMD_NODENAME|HOSTNAME)\}?"
 )
 _LOOKUP = re.compile(rf"\$\( ?srun [^|;()]*(?:-w ?|--nodelist[= ])\$\{{?(\w+)\}}? [^|;()]*?{_HOSTNAME} ?\)")
 _MAX_INLINED = 100_000
@@ -46,23 +46,26 @@ class Variables:
         self._constants: dict[str, str] = {}
         self._first_hosts: set[str] = set()
         self._host_lists: set[str] = set()
+        self._budget = _MAX_INLINED  # variables that each repeat the last would fill the memory
+        activations = (s.node.start_byte for s in source.statements if effects.activates(s.node))
+        self._settled_from = max(activations, default=0)
         for statement in source.statements:
             for node in statement.assignments:
-                self._learn(node)
+                self._learn(node, statement.node.start_byte)
 
     def is_changed(self, name: str) -> bool:
         return bool(self._changes.get(name))
+
+    def is_set_once(self, name: str) -> bool:
+        return len(self._changes.get(name, ())) == 1
 
     def value(self, name: str) -> Word | None:
         """What `name` holds, if it is set just once, unconditionally, from variables that change no more."""
         return self._values.get(name)
 
-    def default(self, name: str) -> str | None:
-        """The text in `NAME=${NAME:-text}` or `${NAME:=text}`, if nothing else sets NAME."""
-        changes = self._changes.get(name, [])
-        pattern = rf"""(?:{name}=)?"?\$\{{{name}:?[-=]"?([^$`"'}}~]*)"?\}}"?"""
-        match = re.fullmatch(pattern, text_of(changes[0])) if len(changes) == 1 else None
-        return match[1] if match else None
+    def literal(self, name: str) -> str | None:
+        """The text that its one assignment gives `name`, if the script alone decides it."""
+        return self._constants.get(name)
 
     def constant(self, word: Word, *, given: bool = True) -> str | None:
         """The word's text, if it is certain. With `given`, Slurm's variables count as known."""
@@ -71,8 +74,6 @@ class Variables:
             name = piece.variable or ""
             if not piece.expands:
                 text = None if not piece.quoted and "~" in piece.text else piece.text
-            elif name == "MASTER_PORT":  # Muster chooses it
-                text = None
             elif name in self._constants:
                 text = self._constants[name]
             elif not given:
@@ -101,44 +102,45 @@ class Variables:
     def names_first_host(self, name: str) -> bool:
         return name in self._first_hosts
 
-    def inline(self, word: Word, inlined: set[str], *, quoted_too: bool = False) -> list[Word]:
-        """Write out the variables that hold several words, such as $LAUNCHER, and add them to `inlined`."""
+    def inline(self, word: Word, inlined: set[str], *, quoted_too: bool = False) -> list[Word] | None:
+        """Write out the variables that hold several words, and add them to `inlined`. None if it has none."""
         array = re.fullmatch(r"\$\{(\w+)\[@\]\}", word[0].text) if len(word) == 1 else None
-        if array and word[0].expands and word[0].quoted and array[1] in self._arrays:
+        if array and word[0].expands and word[0].quoted and array[1] in self._arrays and not quoted_too:
             inlined.add(array[1])
-            return [part for item in self._arrays[array[1]] for part in self.inline(item, inlined)]
+            return self._arrays[array[1]]
         values = {}
         for at, piece in enumerate(word):
             name = piece.variable or ""
             if (quoted_too or not piece.quoted) and self._holds_words(name):
                 values[at] = self._values[name]
                 inlined.add(name)
-        if not values or sum(len(piece.text) for piece in word) > _MAX_INLINED:
-            return [word]
-        parts = words.split(word, values)
-        return [inner for part in parts for inner in self.inline(part, inlined, quoted_too=quoted_too)]
+        self._budget -= sum(len(piece.text) for value in values.values() for piece in value)
+        return words.split(word, values) if values and self._budget > 0 else None
 
     def _holds_words(self, name: str) -> bool:
         value = self.value(name) or ()
-        if value and value[0].expands and value[0].text.startswith("("):
-            return False
+        if any(piece.expands and not (piece.variable or piece.text.startswith("$(")) for piece in value):
+            return False  # any other expansion may be quoted differently in its new place
         return any(
             self._holds_words(piece.variable or "") if piece.expands else re.search(r"\s", piece.text)
             for piece in value
         )
 
-    def _learn(self, node: Node) -> None:
+    def _learn(self, node: Node, start: int) -> None:
+        """`start` is the statement's, since `export A=1 B=$A` expands before it assigns."""
         name, value = name_of(node), node.child_by_field_name("value")
-        used = [used for used, _ in uses(node)]
-        changes_later = any(c.end_byte > node.start_byte for u in used for c in self._changes.get(u, ()))
+        used = list(effects.names_read(node))
+        changes_later = any(c.end_byte > start for u in used for c in self._changes.get(u, ()))
         if len(self._changes[name]) > 1 or changes_later or not text_of(node).startswith(f"{name}="):
             return
         word = words.read(value) if value is not None else (Piece(""),)
         if any("~" in piece.text and not piece.quoted and not piece.expands for piece in word):
             return
-        self._values[name] = word
-        if value is not None and value.type == "array" and "]=" not in text_of(value):
-            self._arrays[name] = words.of_array(value)
+        # A later `module load` or `cd` may change what it was made from.
+        if start > self._settled_from or all(other.startswith("SLURM_") for other in used):
+            self._values[name] = word
+            if value is not None and value.type == "array" and "]=" not in text_of(value):
+                self._arrays[name] = words.of_array(value)
         if (constant := self.constant(word, given=False)) is not None and len(constant) < _MAX_INLINED:
             self._constants[name] = constant
         listed = re.fullmatch(rf"\( ?(?:\$\( ?{_NODES} ?\)|\$\{{?(\w+)(\[@\])?\}}?) ?\)", _normal(word))

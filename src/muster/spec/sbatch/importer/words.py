@@ -79,11 +79,11 @@ def split(word: Word, value_of: dict[int, Word]) -> list[Word]:
             if piece.quoted or part.expands:
                 words[-1].append(part._replace(quoted=piece.quoted))
                 continue
-            for chunk in re.findall(r"[ \t\n]+|[*?]|[^ \t\n*?]+", part.text):
+            for chunk in re.findall(r"[ \t\n]+|[][*?]|[^][ \t\n*?]+", part.text):
                 if chunk[0] in " \t\n":
                     words.append([])
                 else:
-                    words[-1].append(Piece(chunk, quoted=chunk not in "*?"))
+                    words[-1].append(Piece(chunk, quoted=chunk not in ("*", "?", "[", "]")))
     return [_merged(pieces) for pieces in words if pieces]
 
 
