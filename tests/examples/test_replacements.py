@@ -138,7 +138,7 @@ def test_nightly_serving(slurm, tmp_path):
     site["images"] = dict.fromkeys(site["images"], images.for_podman(slurm.lab, slurm.hosts[:3]))
     site["mounts"] = [images.HOST_PROGRAMS, "/etc/passwd:ro", "/etc/group:ro", "bin:/usr/local/bin"]
     site["defaults"]["env"] = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
-    site["defaults"]["slurm"]["nodelist"] = slurm.hosts[:3]
+    site["defaults"]["slurm"].update(nodelist=slurm.hosts[:3], account="science")
     slurm.write("clusters.yaml", json.dumps(clusters))
     workflow = {"RUNNER_NAME": "runner-1", "GITHUB_EVENT_NAME": "schedule"}
     workflow.update(GITHUB_RUN_ID="77", GITHUB_RUN_ATTEMPT="2")

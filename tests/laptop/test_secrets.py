@@ -77,9 +77,9 @@ def test_a_secret_that_is_not_set_stops_the_submission(local, value):
     assert local.json("status") == []
 
 
-def test_a_literal_credential_draws_a_warning_that_does_not_repeat_it(local):
+def test_a_literal_credential_is_refused_and_not_repeated(local):
     token = "hf_" + "aB3" * 12
-    job = local.write("job.yaml", f"env: {{HF_TOKEN: {token}, MAX_TOKENS: 4096}}\nrun: 'true'")
-    warnings = local.muster("run", job, "--on=local").stderr
-    assert "HF_TOKEN" in warnings and "secrets" in warnings
-    assert token not in warnings and "MAX_TOKENS" not in warnings
+    job = local.write("job.yaml", f"env: {{MAX_TOKENS: 4096, HF_TOKEN: {token}}}\nrun: 'true'")
+    result = local.muster("run", job, "--on=local", check=False)
+    assert (result.returncode, "`secrets: [HF_TOKEN]`" in result.stderr) == (2, True)
+    assert token not in result.stderr and files_holding(token, local.home) == []

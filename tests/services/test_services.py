@@ -64,6 +64,7 @@ def test_a_service_that_dies_before_it_is_ready_fails_the_run_with_its_own_cause
         cluster,
         """
         nodes: 2
+        per: job
         services:
           sound: {run: SERVE sound, ready: {http: /, body: never}}
           broken: {run: python3 -IS -c "import no_such_engine", ready: {tcp: true}, on_failure: restart}

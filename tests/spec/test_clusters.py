@@ -146,3 +146,11 @@ def test_another_clusters_unset_variable_is_no_obstacle():
     assert cluster("pod").backend == "ssh"
     with pytest.raises(MusterError, match="PROJECT is not set"):
         cluster("hopper")
+
+
+def test_only_slurm_can_be_without_gres():
+    Path("clusters.yaml").write_text("clusters: {a: {backend: slurm, gres: no}, b: {backend: slurm}}")
+    assert [spec.choose_cluster(name, None, {}).cluster.gres for name in "ab"] == [False, True]
+    Path("clusters.yaml").write_text("clusters: {a: {backend: local, gres: false}}")
+    with pytest.raises(MusterError, match="only a cluster with `backend: slurm` has `gres`"):
+        spec.choose_cluster("a", None, {})

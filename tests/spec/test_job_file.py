@@ -263,7 +263,9 @@ def test_causes_add_to_the_usual_ones_and_except_removes(retry, added, removed):
 
 
 def test_assertions_and_the_secrets_of_an_upload():
-    plan = plan_of("run: x\nresults: {assert: done > 0}\nupload: {to: /kept, secrets: [KEY, 'SPARE?']}")
+    plan = plan_of(
+        "run: x\nresults: {assert: done > 0, files: r.json}\nupload: {to: /kept, secrets: [KEY, 'SPARE?']}"
+    )
     assert (plan.results.asserts, plan.uploads[0].secrets, plan.secrets) == (
         ["done > 0"],
         ["KEY", "SPARE?"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from muster import spec
-from muster.api import control, home, submitting
+from muster.api import control, home, submitting, waiting
 from muster.api.home import Selection
 from muster.api.logs import Choice, whole_log
 from muster.api.watch import Watch
@@ -30,11 +30,14 @@ class Run:
         return Watch([self._selection]).look()[0].record
 
     def wait(self, timeout: float | None = None) -> RunRecord:
-        """Return once it has ended, however it ended. `TimeoutError` leaves it running."""
+        """Return once it has ended, however it ended, and try its pending uploads from here.
+
+        `TimeoutError` leaves it running.
+        """
         watch = Watch([self._selection])
         for _ in watch.until_done(timeout):
             pass
-        return watch.runs[0].record
+        return waiting.conclude(watch, lambda _: None)[0]
 
     def cancel(self) -> RunRecord:
         *_, [run] = control.Cancelling([self._selection]).until_done()

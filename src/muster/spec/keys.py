@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from muster.record import hostlist, states
+from muster.record.errors import MusterError
 from muster.record.plan import Checkpoints, Probe, Results, Retry, Upload
 from muster.spec import scalars, shell, slurm_options
 from muster.spec.document import Node
@@ -154,7 +155,18 @@ def _retry(**keys: Any) -> Retry:
 
 
 def _results(**keys: Any) -> Results:
+    if keys.get("assert") and not (keys.get("files") or keys.get("require")):
+        raise Invalid("`assert` needs `files` or `require`, which say where the rows are")
     return Results(asserts=keys.pop("assert", []), **keys)
+
+
+def _assertion(value: Any) -> str:
+    from muster.record.assertions import parse
+
+    try:
+        return parse(scalars.text(value)).text
+    except MusterError as error:
+        raise Invalid(str(error)) from None
 
 
 def _code(**keys: str) -> dict[str, str]:
@@ -315,9 +327,7 @@ JOB = Section(
             {
                 "require": ListOf(INNER_PATH).described("Each must match a non-empty file."),
                 "files": ListOf(INNER_PATH).described("A report row each; {fields} become columns."),
-                "assert": ListOf(Scalar(scalars.text)).described(
-                    "Conditions that each result row must meet."
-                ),
+                "assert": ListOf(Scalar(_assertion)).described("Conditions that each result row must meet."),
                 "patterns": MapOf(scalars.line, Scalar(_metric_pattern), given),
                 "skip_steps": whole(0, 1_000_000_000),
                 "profile": INNER_PATH,

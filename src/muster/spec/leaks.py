@@ -72,12 +72,13 @@ class Secrets:
             for item in node.value:
                 self._check_node(item, path, is_argument=path[-1:] in ((), ("run",), ("command",)))
         elif node.value is not None:
-            place = node.place(".".join(path)).below(node.block)
-            advice = _advice(path, is_argument)
+            text, place = str(node.value), node.place(".".join(path)).below(node.block)
+            is_named = path[-2:-1] in _NAMED and not node.literal and _is_credential(path[-1], text)
+            undeclared = not (node.literal or is_named)  # a literal one is a script's directive
             self.check_text(
-                str(node.value), place, advice, count_lines=node.block, undeclared=not node.literal
+                text, place, _advice(path, is_argument), count_lines=node.block, undeclared=undeclared
             )
-            if path[-2:-1] in _NAMED and not node.literal and _is_credential(path[-1], str(node.value)):
+            if is_named:
                 name = path[-1] if path[-2] == "env" else path[-1].upper()
                 raise place.error(
                     f"this is a credential, which would be stored with the run; export {name} where you "
