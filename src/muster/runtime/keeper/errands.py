@@ -25,10 +25,6 @@ def run(order: Message, tasks: dict[int, Assignment], report: Callable[[str], No
         from muster.record.stamps import survey_encoded
 
         return survey_encoded(order["output"], order["patterns"])
-    if order["errand"] == "prune":
-        from muster.runtime.checkpoints.prune import prune
-
-        return prune(Checkpoints(**order["checkpoints"]), order["output"], order["settled"], order["since"])
     return _prune(order)
 
 

@@ -1,0 +1,91 @@
+"""Checkpoint pruning through the command. tests/checks/test_checkpoints.py has the ways of naming them."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import wait_until
+from support.runs import ended, pool, run, status, submit
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def deletions(cluster, record):
+    path = cluster.visible(record["dir"], record["hosts"][0]) / "pruned.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("command", "folder", "kept"),
+    [
+        ("python savers.py trainer", "ckpt", "checkpoint-2 checkpoint-5 checkpoint-6"),
+        (
+            "python savers.py lightning",
+            "ckpt",
+            "epoch=1-step=4.ckpt epoch=4-step=10.ckpt epoch=5-step=12.ckpt",
+        ),
+        ("python savers.py accelerate", "checkpoints", "checkpoint_4 checkpoint_5"),
+        ("torchrun --standalone --nproc-per-node 2 savers.py distributed", "ckpt", "step-4 step-5 step-6"),
+    ],
+    ids=["trainer", "lightning", "accelerate", "torch.distributed.checkpoint"],
+)
+def test_a_frameworks_best_and_its_last_two_whole_saves_stay(local, command, folder, kept):
+    local.write("savers.py", Path(__file__).with_name("savers.py").read_text())
+    record = run(local, f"checkpoints: {{dir: {folder}, keep: 2}}\nrun: {command}")
+    assert record["state"] == "succeeded", record["evidence"]
+    assert names(Path(record["output"], folder)) == kept.split()
+    assert len(deletions(local, record)) == 6 - len(kept.split())
+
+
+def test_each_deletion_is_recorded_while_the_run_goes_on(local):
+    job = """
+        checkpoints: {dir: ckpt, keep: 1, every: 1s}
+        run: |
+          mkdir $MUSTER_OUTPUT/ckpt; cd $MUSTER_OUTPUT/ckpt
+          for n in 1 2; do echo weights > step_$n.pt; done
+          until [ -e ../go ]; do sleep 0.1; done
+          echo weights > step_3.pt
+    """
+    name = submit(local, job)
+    output = Path(status(local, name)["output"])
+    wait_until(lambda: (output / "ckpt").exists() and names(output / "ckpt") == ["step_2.pt"])
+    (output / "go").touch()
+    lines = deletions(local, ended(local, name))
+    assert [(line["path"], line["bytes"], line["replaced_by"]) for line in lines] == [
+        ("ckpt/step_1.pt", 8, ["ckpt/step_2.pt"]),
+        ("ckpt/step_2.pt", 8, ["ckpt/step_3.pt"]),
+    ]
+
+
+def test_hosts_that_share_no_files_keep_a_step_that_all_of_them_have(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    job = """
+        nodes: 2
+        checkpoints: {dir: ckpt, keep: 1}
+        run: |
+          cd $MUSTER_OUTPUT
+          for n in $(seq $((4 - 2 * NODE_RANK))); do mkdir -p ckpt/iter_$n; echo w > ckpt/iter_$n/$NODE_RANK; done
+    """
+    record = run(ssh, job)
+    first, second = record["hosts"]
+    assert names(ssh.visible(f"{record['output']}/ckpt", first)) == ["iter_2", "iter_4"]
+    assert names(ssh.visible(f"{record['output']}/ckpt", second)) == ["iter_2"]
+    assert {(line["host"], line["path"]) for line in deletions(ssh, record)} == {
+        (first, "ckpt/iter_1"),
+        (second, "ckpt/iter_1"),
+        (first, "ckpt/iter_3"),
+    }
+
+
+def test_many_ranks_files_are_pruned_through_srun(slurm):
+    job = """
+        nodes: 2
+        checkpoints: {dir: ckpt, keep: 1}
+        run: |
+          mkdir -p $MUSTER_OUTPUT/ckpt; cd $MUSTER_OUTPUT/ckpt
+          for n in 100 200; do for r in $(seq $NODE_RANK 2 255); do echo w > ckpt_${n}_$r.pt; done; done
+    """
+    record = run(slurm, job)
+    assert names(slurm.visible(f"{record['output']}/ckpt")) == sorted(f"ckpt_200_{r}.pt" for r in range(256))
