@@ -26,6 +26,7 @@ _ADVICE = {
     "unknown": "Read the end of the logs, and the host's kernel log.",
     "cancelled": "It was told to stop. If nobody meant that, look for a closed terminal or a stray signal.",
 }
+GPU_TAKEN = "Another process holds much of that GPU's memory: find it with nvidia-smi, or use other GPUs."
 
 
 def advice(cause: str) -> str:
