@@ -274,6 +274,9 @@ class _Planner:
         return self._templates[source].render(scope)
 
     def _check_secrets(self, plan: Plan, keys: Mapping[str, Any], scope: Scope) -> None:
+        guarded = scope.shared.secrets.with_names(secrets.declared(plan))
+        if not guarded.names:
+            return
         computed = {
             **keys,
             "params": plan.params,
@@ -282,7 +285,7 @@ class _Planner:
             "container": [group.container for group in plan.groups],
             "run": [keys.get("run"), scope.resolve(self._arguments)],
         }
-        scope.shared.secrets.with_names(secrets.declared(plan)).check_computed(computed, self._document)
+        guarded.check_computed(computed, self._document)
 
 
 def _passed_rendezvous(pass_env: Collection[str], environ: Mapping[str, str]) -> dict[str, str]:

@@ -104,7 +104,8 @@ class Secrets:
     def check_computed(self, keys: Mapping[str, Any], document: Node) -> None:
         """What expressions made of the job's keys, or a cluster added to them."""
         for key, value in keys.items() if self._patterns else ():
-            self.check_text("\0".join(_texts(value)), document.place_of(key), _ELSEWHERE, undeclared=False)
+            if self.held_by(text := "\0".join(_texts(value))):
+                self.check_text(text, document.place_of(key), _ELSEWHERE)
 
     @contextlib.contextmanager
     def masked_in_errors(self) -> Iterator[None]:
@@ -145,12 +146,14 @@ def _pattern(value: str) -> re.Pattern[str]:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if dataclasses.is_dataclass(value):
-        value = list(vars(value).values())
-    if isinstance(value, Mapping):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts(item)
-    elif value is not None:
-        yield str(value)
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, (str, int, float)):
+            yield str(value)
+        elif isinstance(value, dict):
+            pending += [*value, *value.values()]
+        elif isinstance(value, (list, tuple)):
+            pending += value
+        elif dataclasses.is_dataclass(value):
+            pending += vars(value).values()
