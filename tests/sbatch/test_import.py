@@ -135,6 +135,8 @@ def test_launches(imported, script, expected):
         ("srun -o task-%t.log t", 1, "srun's --output"),
         ("srun --container-image=a.sqsh t", 1, "Pyxis"),
         ("srun $OPTIONS t", 1, "which program"),
+        ('NONE=""\nsrun $NONE -l t', 2, "which program"),
+        ("srun -K 1 t", 1, "which program"),
         ("srun t.sh", 1, "which program"),
         ("srun t | tee results.txt", 1, "redirected"),
         ("srun t --seed $RANDOM", 1, "$RANDOM"),
@@ -322,6 +324,11 @@ def test_a_credential_is_never_printed(imported, tmp_path, line):
     assert TOKEN not in (tmp_path / "job.yaml").read_text() + repr((faults, notes))
     assert job["secrets"] == ["HF_TOKEN"]
     assert any(fault.line == 2 and "HF_TOKEN is written in the script" in fault.message for fault in faults)
+
+
+@pytest.mark.parametrize("script", ['[ -z "$HF_TOKEN" ] || t', "source keys.sh\nt <<< $HF_TOKEN"])
+def test_a_secret_that_the_script_can_do_without_is_optional(imported, script):
+    assert imported(script)[0]["secrets"] == ["HF_TOKEN?"]
 
 
 def test_the_command_reads_any_editors_file_and_runs_nothing(local):

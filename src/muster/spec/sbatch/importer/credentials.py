@@ -96,7 +96,7 @@ def needed(source: Source, directives: Directives, written_out: list[str]) -> li
     for name, node in uses(source.root):
         if is_secret(name) and name not in made:
             has_default = re.match(r"\s*\$\{\w+:?[-+=]", text_of(node.parent))
-            required.setdefault(name, not has_default and not is_open)
+            required.setdefault(name, not (has_default or is_open or within(node, "test_command")))
     for statement in source.statements:
         for node in statement.node.named_children if statement.exports else ():
             if node.type == "variable_name" and is_secret(text_of(node)) and text_of(node) not in made:

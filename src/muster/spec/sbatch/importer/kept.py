@@ -14,7 +14,7 @@ from muster.spec.sbatch.importer.syntax import Source
 def translate(source: Source, directives: Directives, path: str) -> Draft:
     """Only the directives change: those that a job key says exactly move there."""
     job, left = keys.for_script(directives, path)
-    lines = source.text.removesuffix("\n").split("\n")
+    lines = source.text.rstrip("\n").split("\n")
     length = sbatch.header_length(source.text)
     shebang = lines[:1] if source.shebang else []
     comments = [line for line in lines[len(shebang) : length] if not sbatch.is_directive(line)]

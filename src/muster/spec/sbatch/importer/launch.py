@@ -95,7 +95,7 @@ def remove_srun(launch: Launch, variables: Variables, directives: Directives) ->
     for option in options:
         if _NEEDLESS.fullmatch(f"{option.name}={option.value}"):
             launch.dropped.append(f"--{option.name}")
-        elif option.name in _PASSED_ON and "$" not in str(option.value):
+        elif option.name in _PASSED_ON and not re.search(r"[$`]", str(option.value)):
             launch.srun[option.name] = option.value
         elif not inherited.get(option.name) or option.value != str(inherited[option.name]):
             raise Uncertain(_objection(option), launch.line)
@@ -115,6 +115,8 @@ def use_portable_names(launch: Launch, reassigned: set[str]) -> None:
 def _is_plain_program(texts: list[str]) -> bool:
     if not texts or ":" in texts or _SHELL_WORDS.fullmatch(program := texts[0]):
         return False
+    if not re.search(r"\D", program):
+        return False  # an empty variable, or the value of an option such as `-K 1`
     if program.startswith(("$", "`")) and not re.fullmatch(r"\$\{?\w+\}?/[\w./-]+", program):
         return False  # it may hold options of srun
     # Unlike the shell, srun also looks for a bare name in the current folder.

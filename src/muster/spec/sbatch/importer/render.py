@@ -39,7 +39,7 @@ def _styled(value: Any, comments: Mapping[str, list[str]], path: tuple[str, ...]
     if isinstance(value, dict):
         mapping = CommentedMap({key: _styled(item, comments, (*path, key)) for key, item in value.items()})
         for key in value:
-            lines = [line.strip("#= -\t") for line in comments.get(".".join((*path, key)), [])]
+            lines = [line.strip("# \t") for line in comments.get(".".join((*path, key)), [])]
             if text := "\n".join(line for line in lines if line and line.isprintable()):
                 mapping.yaml_set_comment_before_after_key(key, before=text, indent=2 * len(path))
         return mapping

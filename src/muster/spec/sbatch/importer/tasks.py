@@ -167,6 +167,6 @@ def _note_differences(draft: Draft, command: Launch, directives: Directives, sev
     if job.get("gpus_per_node") and not (cpus and memory):
         what = "memory" if cpus else "CPUs" if memory else "CPUs or memory"
         draft.note(line, f"the script asks for no {what}, so the job gets Muster's default for its GPUs")
-    read = re.findall(r"\bSLURM_\w+", re.sub(r"(?m)^#.*", "", f"{job['setup']}\n{job['run']}"))
+    read = re.findall(r"\bSLURM_\w+", re.sub(r"(?m)^(#|export -n).*", "", f"{job['setup']}\n{job['run']}"))
     if needed := [name for name in read if name not in (*job["env"], "SLURM_SUBMIT_DIR")]:
         draft.note(line, f"the job reads ${needed[0]}, so it still needs Slurm")
