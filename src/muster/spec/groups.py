@@ -60,13 +60,16 @@ class Groups:
 
     def _service(self, name: str, keys: Mapping[str, Any]) -> Group:
         at = ("services", name)
+        inherited = self._env()
+        if "run" in self._keys:  # the job's rendezvous is that of `run`; each replica has its own
+            inherited = given(inherited | {"MASTER_ADDR": None, "MASTER_PORT": None})
         return Group(
             name,
             self._argv((*at, "run"), keys["run"], keys.get("setup", self._keys.get("setup"))),
             self._size.replicas[name],
             per=keys.get("per") or "node",
             procs_per_node=keys.get("procs_per_node") or keys.get("gpus_per_node") or 1,
-            env=given(self._env() | (keys.get("env") or {})),
+            env=given(inherited | (keys.get("env") or {})),
             container=self._container(keys["container"], *at) if "container" in keys else self.container,
             after=keys.get("after") or [],
             ports=keys.get("ports") or [],
