@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import threading
+from fnmatch import fnmatch
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
@@ -126,7 +127,8 @@ class Hub(ThreadingHTTPServer):
         return 200, {"url": f"{self.url}/{name.removeprefix('models/')}"}, {}
 
     def _mode(self, file, files):
-        mode = {"path": file["path"], "uploadMode": "regular", "shouldIgnore": False}
+        ignored = any(fnmatch(file["path"], line) for line in files.get(".gitignore", b"").decode().split())
+        mode = {"path": file["path"], "uploadMode": "regular", "shouldIgnore": ignored}
         held = files.get(file["path"])
         if file["size"] >= self.LARGE:
             return {**mode, "uploadMode": "lfs", "oid": held and hashlib.sha256(held).hexdigest()}

@@ -1,6 +1,10 @@
 """What is uploaded, seen through a folder destination."""
 
+import base64
+import gzip
+import json
 import os
+from urllib.parse import quote
 
 import pytest
 
@@ -119,3 +123,23 @@ def test_a_destination_that_cannot_work_is_refused(bad, message):
         check_destination(bad)
     assert message in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_secret_is_masked_however_it_was_written(ended_run, upload, tmp_path):
+    secret = 'p@ss/"wörd"-0123456789'
+    files = {
+        "a.json": json.dumps({"key": secret}),
+        "url": f"https://me:{quote(secret, safe='')}@host",
+        "header": base64.b64encode(f"user:{secret}".encode()),
+        "a.gz": gzip.compress(b"." * (masking.CHUNK - 3) + secret.encode()),
+        "pin": "pin=4711, not 0.4711 or 47110",
+        "binary": b"\0 4711 ",
+    }
+    run = ended_run(Upload(f"{tmp_path}/to", exact=True), files=files, secrets=["KEY", "PIN"])
+    assert upload(run, env={"KEY": secret, "PIN": "4711"}) == [DONE]
+    sent = tree(tmp_path / "to")
+    assert set(json.loads(sent["a.json"])["key"]) == {"*"}
+    assert sent["url"].replace(b"*", b"") == b"https://me:@host"
+    assert sent["header"].replace(b"*", b"") == base64.b64encode(b"user:p") + base64.b64encode(b"9")
+    assert gzip.decompress(sent["a.gz"]).lstrip(b".") == b"*" * len(secret.encode())
+    assert (sent["pin"], sent["binary"]) == (b"pin=****, not 0.4711 or 47110", files["binary"])

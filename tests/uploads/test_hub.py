@@ -62,3 +62,13 @@ def test_what_waits_and_what_fails(hub, ended_run, upload):
     hub.before_commit = lambda: 1 / 0  # the server drops the connection
     [(state, error)] = upload(run, env=hub.env)
     assert (state, error.startswith("the connection to the Hub failed")) == ("pending", True)
+
+
+def test_what_the_hub_does_not_take_is_named(hub, ended_run, upload):
+    hub.repositories["models/org/repo"] = {".gitignore": b"*.tmp"}
+    run = ended_run(Upload("hf://org/repo", exact=True), files={"a.tmp": "1", "sub/.git/HEAD": "1"})
+    assert upload(run, env=hub.env) == [DONE]
+    assert (
+        run.statuses()[0]["left_out"]
+        == "a.tmp (the repository's .gitignore); sub/.git (the Hub takes no .git)"
+    )

@@ -1,6 +1,7 @@
 import os
 import random
 import signal
+from unittest.mock import Mock
 
 import pytest
 from support import tools, wait_until
@@ -77,3 +78,15 @@ def test_a_server_that_stops_mid_upload_leaves_it_pending(minio, ended_run, star
     run.record([status])
     assert upload(run, env=minio.env) == [DONE]
     assert minio.client.list_objects_v2(Bucket=bucket, Prefix="large")["Contents"] == stored
+
+
+def test_the_endpoint_holds_where_boto3_would_choose_its_crt_client(monkeypatch):
+    from boto3.s3 import transfer
+
+    from muster.results.upload.s3 import TRANSFER
+
+    monkeypatch.setattr(transfer, "HAS_CRT", True)
+    monkeypatch.setattr(transfer, "has_minimum_crt_version", lambda _: True)
+    monkeypatch.setattr(transfer, "awscrt", Mock(), raising=False)  # on an instance that it is made for
+    assert transfer._should_use_crt(transfer.TransferConfig())
+    assert not transfer._should_use_crt(TRANSFER)

@@ -160,7 +160,10 @@ def _field(node: ast.expr) -> str | None:
 def _look_up(name: str, row: Fields) -> Any:
     if row.get(name) is not None:
         return _plain(row[name])
-    near = [] if name in row else difflib.get_close_matches(name, row, n=1)
+    names = {each.lower(): each for each in row}
+    near = (
+        [] if name in row else [names[each] for each in difflib.get_close_matches(name.lower(), names, n=1)]
+    )
     raise _Unjudgeable(f"the row has no {name}" + (f"; did you mean {near[0]}?" if near else ""))
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 Span = tuple[int, int]  # an offset and a length
+_CHUNK = 1 << 20
 
 
 def without_group(mode: int) -> int:
@@ -32,16 +35,45 @@ def replacing(target: Path, mode: int, group: int | None = None) -> Iterator[IO[
         draft.unlink(missing_ok=True)
 
 
-def copy(source: Path, target: Path, mode: int, spans: Iterable[Span] = ()) -> None:
-    """With asterisks in `spans`, and with the source's time."""
+def copy(source: Path, target: Path, mode: int, spans: Sequence[Span] = ()) -> None:
+    """With the source's time, and with asterisks in `spans`, which count in `plain_chunks`."""
     with open(source, "rb") as original:
         status = os.fstat(original.fileno())
         with replacing(target, mode, status.st_gid) as file:
-            shutil.copyfileobj(original, file, 1 << 20)
-            for offset, length in spans:
-                file.seek(offset)
-                file.write(b"*" * length)
+            if not spans:
+                shutil.copyfileobj(original, file, _CHUNK)
+            elif _is_gzip(source):
+                with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as zipped:
+                    zipped.writelines(_starred(source, spans))
+            else:
+                file.writelines(_starred(source, spans))
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def plain_chunks(path: Path, size: int) -> Iterator[bytes]:
+    """A file's bytes; of a gzip file, as much as can be unpacked."""
+    damage = suppress(EOFError, gzip.BadGzipFile, zlib.error)
+    with damage, gzip.open(path) if _is_gzip(path) else open(path, "rb") as file:
+        yield from iter(lambda: file.read1(size), b"")
+
+
+def _is_gzip(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(3) == b"\x1f\x8b\x08"
+
+
+def _starred(path: Path, spans: Sequence[Span]) -> Iterator[bytes]:
+    waiting, start = sorted(set(spans), reverse=True), 0
+    for chunk in map(bytearray, plain_chunks(path, _CHUNK)):
+        end, unfinished = start + len(chunk), []
+        while waiting and waiting[-1][0] < end:
+            offset, length = waiting.pop()
+            here = min(length, end - offset)
+            chunk[offset - start : offset - start + here] = b"*" * here
+            unfinished += [(end, length - here)] if here < length else []
+        waiting += unfinished
+        start = end
+        yield bytes(chunk)
 
 
 def make_folders(root: Path, modes: Mapping[str, int]) -> None:

@@ -6,13 +6,17 @@ the output it found one.
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import json
 import os
+import re
+import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from muster.record import secrets, store
+from muster.record import copies, secrets, store
 from muster.record.copies import Span
 from muster.record.layout import RunFolder
 from muster.record.plan import Plan
@@ -21,7 +25,9 @@ from muster.record.stamps import Stamp, stamp
 CREDENTIALS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
 CHUNK = 1 << 22
 
-# Shorter values turn up in files by chance, and masking them would damage those files.
+# A short value turns up in files by chance, and masking it would damage them. So it counts only as a word of
+# its own in text, and one that would not be masked in a log does not count.
+SHORTEST_WORD = 4
 SHORTEST_SECRET = 6
 SHORTEST_UNDECLARED = 16
 _MOST_SEARCHED = 512 << 20  # bytes, while the run still holds its GPUs
@@ -46,11 +52,9 @@ class Mask:
         values = secrets.masked(plan, environ)
         credentials = {environ.get(name, "") for name in CREDENTIALS}
         self._in_text = sorted({*values.values(), *credentials} - {""}, key=len, reverse=True)
-        self._in_files = [
-            os.fsencode(value)
-            for value in self._in_text
-            if len(value) >= (SHORTEST_SECRET if value in values.values() else SHORTEST_UNDECLARED)
-        ]
+        sure = [*values.values(), *(value for value in credentials if len(value) >= SHORTEST_UNDECLARED)]
+        forms = {form for value in sure for form in _forms(value) if len(form) >= SHORTEST_WORD}
+        self._in_files = sorted(forms)
         own = [*plan.secrets, *(name for service in plan.services for name in service.secrets or ())]
         given = {*secrets.names(own), *secrets.passed(plan, environ)}
         self.names = sorted(given.intersection(values))
@@ -70,9 +74,10 @@ class Mask:
         return text
 
     def data(self, data: bytes) -> bytes:
-        for value in self._in_files:
-            data = data.replace(value, b"*" * len(value))
-        return data
+        masked = bytearray(data)
+        for offset, length in self._find(data):
+            masked[offset : offset + length] = b"*" * length
+        return bytes(masked)
 
     def covers(self, path: Path, name: str) -> bool:
         """Whether `spans` would find every secret in this file. `name` is the one that it was noted under."""
@@ -101,15 +106,32 @@ class Mask:
     def _search(self, path: Path) -> Iterator[Span]:
         if not self._in_files:
             return
-        overlap = max(map(len, self._in_files)) - 1
-        with open(path, "rb") as file:
-            for start in range(0, os.fstat(file.fileno()).st_size, CHUNK):
-                file.seek(start)
-                window = file.read(CHUNK + overlap)
-                for value in self._in_files:
-                    at = -1
-                    while (at := window.find(value, at + 1)) >= 0:
-                        yield start + at, len(value)
+        overlap = max(map(len, self._in_files)) + 1
+        start, window = 0, b""
+        for chunk in copies.plain_chunks(path, CHUNK):
+            start, window = start + len(window[:-overlap]), window[-overlap:] + chunk
+            yield from ((start + offset, length) for offset, length in self._find(window))
+
+    def _find(self, data: bytes) -> Iterator[Span]:
+        for value in self._in_files:
+            if len(value) >= SHORTEST_SECRET:
+                at = -1
+                while (at := data.find(value, at + 1)) >= 0:
+                    yield at, len(value)
+            elif b"\0" not in data:
+                words = re.finditer(rb"(?<![\w.])%s(?!\w|\.\d)" % re.escape(value), data)
+                yield from ((word.start(), len(value)) for word in words)
+
+
+def _forms(value: str) -> set[bytes]:
+    """As it is, and as programs write it into JSON, a URL or an Authorization header."""
+    raw = os.fsencode(value)
+    escaped = (json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
+    forms = {raw.strip(), *map(os.fsencode, escaped), urllib.parse.quote(raw, safe="").encode()}
+    forms.update(line.strip() for line in raw.splitlines() if len(line.strip()) >= SHORTEST_UNDECLARED)
+    # Base64 spells it in three ways, by what comes before it. These are the groups that it fills alone.
+    encoded = (base64.b64encode(raw[skip : len(raw) - (len(raw) - skip) % 3]) for skip in range(3))
+    return forms | {form for form in encoded if len(form) >= 2 * SHORTEST_SECRET}
 
 
 def _stamp(path: Path, name: str) -> Stamp | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from muster.record.errors import MusterError
-from muster.record.layout import natural_order
+from muster.record.layout import AttemptFolder, natural_order
 from muster.record.text import open_text
 from muster.record.values import Fields
 from muster.results.collected import collected_rows
@@ -42,6 +42,8 @@ def folder_rows(root: Path, peak_tflops: float | None = None) -> Iterator[Row]:
         folder = Path(parent)
         name = folder.resolve().name if folder == root else folder.relative_to(root).as_posix()
         children[:] = sorted((child for child in children if not child.startswith(".")), key=natural_order)
+        if _is_attempt(folder, names):  # in a copy of a run's own folder, these would count twice
+            children[:] = [child for child in children if folder / child != Path(AttemptFolder(parent).kept)]
         if any(map(is_record, names)):
             children.clear()
             yield from collected_rows(folder, peak_tflops)
@@ -55,6 +57,10 @@ def folder_rows(root: Path, peak_tflops: float | None = None) -> Iterator[Row]:
             for path in (folder / name for name in sorted(names, key=natural_order)):
                 if is_readable(path) and not path.name.startswith("."):
                     yield from _found_rows(path, path.relative_to(root).as_posix(), peak_tflops)
+
+
+def _is_attempt(folder: Path, names: list[str]) -> bool:
+    return folder.name.startswith("attempt-") and Path(AttemptFolder(str(folder)).ledger).name in names
 
 
 def _found_rows(path: Path, name: str, peak_tflops: float | None = None) -> list[Row]:

@@ -26,7 +26,8 @@ from muster.results.upload.folder import Folder
 class Connection(Protocol):
     files_per_batch: int  # runs are sent together while they fit
 
-    def send(self, files: Mapping[str, Item], title: str) -> None: ...
+    def send(self, files: Mapping[str, Item], title: str) -> dict[str, str]:
+        """Returns the names that the destination would not take, with the reasons."""
 
 
 @dataclass
@@ -60,10 +61,13 @@ class Parcel:
     def mask(self) -> Mask:
         return Mask(self.source.plan, os.environ, self.source.dir)
 
-    def files(self, store: Store) -> dict[str, Item]:
-        source, plan = self.source, self.source.plan
+    def require_secrets(self) -> None:
+        """Without them, a library would look for other credentials and upload as somebody else."""
         if unset := [name for name in self.upload.secrets if name[-1] != "?" and not os.environ.get(name)]:
             raise Postponed(f"set the upload's secrets again: {', '.join(unset)}")
+
+    def files(self, store: Store) -> dict[str, Item]:
+        source, plan = self.source, self.source.plan
         if source.unfetched:
             raise Postponed(source.unfetched)
         if not source.output.is_dir() and not source.output.is_relative_to(source.dir):
@@ -116,7 +120,8 @@ def deliver(
         for parcel in _unfinished(source, states):
             try:
                 store, parcel.folders = locate(parcel.upload, env)
-            except MusterError as error:
+                parcel.require_secrets()
+            except (MusterError, Postponed) as error:
                 parcel.settle(error)
             else:
                 stores.setdefault(store, []).append(parcel)
@@ -204,7 +209,9 @@ def _send(connection: Connection, batch: list[Packed]) -> None:
         for parcel, files in batch:
             for name, item in files.items():
                 masked[name] = item.masked(parcel.mask, Path(scratch, str(len(masked))))
-        connection.send(masked, f"{first} and {others} more" if others else first)
+        declined = connection.send(masked, f"{first} and {others} more" if others else first)
+    for parcel, files in batch:
+        parcel.left_out.update({name: why for name, why in declined.items() if name in files})
 
 
 def _explain(error: Exception) -> str:

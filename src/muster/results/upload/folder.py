@@ -17,9 +17,10 @@ class Folder:
     def __init__(self, store: Store) -> None:
         self._root = Path(store.name)
 
-    def send(self, files: Mapping[str, Item], title: str) -> None:
+    def send(self, files: Mapping[str, Item], title: str) -> dict[str, str]:
         copies.make_folders(self._root, {name: item.mode for name, item in files.items()})
         for name, item in files.items():
             there = stamp(self._root, name)
             if not (there and there.matches(stamp(item.path.parent, item.path.name))):
                 copies.copy(item.path, self._root / name, item.mode)
+        return {}

@@ -32,37 +32,41 @@ class Repository:
         except Exception as error:
             raise Postponed(f"cannot reach {self._api.endpoint}: {error}") from error
 
-    def send(self, files: Mapping[str, Item], title: str) -> None:
-        named = [(in_unicode(name), item.path) for name, item in files.items()]
-        for start in range(0, len(named), self.files_per_batch):
-            self._commit_patiently(named[start : start + self.files_per_batch], f"Upload {title}")
+    def send(self, files: Mapping[str, Item], title: str) -> dict[str, str]:
+        named = [(name, item.path) for name, item in files.items()]
+        starts = range(0, len(named), self.files_per_batch)
+        batches = (named[start : start + self.files_per_batch] for start in starts)
+        ignored = [name for batch in batches for name in self._commit_patiently(batch, f"Upload {title}")]
+        return dict.fromkeys(ignored, "the repository's .gitignore")
 
-    def _commit_patiently(self, files: list[tuple[str, Path]], message: str) -> None:
-        for tries in itertools.count(1):
+    def _commit_patiently(self, files: list[tuple[str, Path]], message: str) -> list[str]:
+        tries = itertools.count(1)
+        while True:
             try:
-                self._commit_or_create(files, message)
+                return self._commit_or_create(files, message)
             except Exception as error:
-                time.sleep(_pause_after(error, tries))
-            else:
-                break
+                time.sleep(_pause_after(error, next(tries)))
 
-    def _commit_or_create(self, files: list[tuple[str, Path]], message: str) -> None:
+    def _commit_or_create(self, files: list[tuple[str, Path]], message: str) -> list[str]:
         try:
-            self._commit(files, message)
+            return self._commit(files, message)
         except RepositoryNotFoundError:
             self._api.create_repo(self._store.name, repo_type=self._store.kind, private=True, exist_ok=True)
-            self._commit(files, message)
+            return self._commit(files, message)
 
-    def _commit(self, files: list[tuple[str, Path]], message: str) -> None:
-        """The library drops the files that the repository already has, so a repeat adds no commit."""
+    def _commit(self, files: list[tuple[str, Path]], message: str) -> list[str]:
+        """Returns what the Hub ignored. The library drops what it already has, so a repeat adds no commit."""
         get_session().timeout = LONGEST_WAIT
+        additions = {name: CommitOperationAdd(in_unicode(name), path) for name, path in files}
         self._api.create_commit(
             self._store.name,
-            [CommitOperationAdd(name, path) for name, path in files],
+            list(additions.values()),
             commit_message=message,
             repo_type=self._store.kind,
             revision=self._store.revision,
         )
+        # The library has no public word for it.
+        return [name for name, addition in additions.items() if getattr(addition, "_should_ignore", False)]
 
 
 def _pause_after(error: BaseException, tries: int) -> float:

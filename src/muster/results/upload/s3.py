@@ -40,7 +40,7 @@ class Bucket:
         except exceptions.BotoCoreError as error:
             raise Postponed(str(error)) from error
 
-    def send(self, files: Mapping[str, Item], title: str) -> None:
+    def send(self, files: Mapping[str, Item], title: str) -> dict[str, str]:
         try:
             self._transfer({in_unicode(name): item.path for name, item in files.items()})
         except exceptions.ClientError as error:
@@ -55,6 +55,7 @@ class Bucket:
             raise Postponed("no AWS credentials were found") from error
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
             raise Postponed(str(error)) from error
+        return {}
 
     def _transfer(self, files: Mapping[str, Path]) -> None:
         with create_transfer_manager(self._client, TRANSFER) as manager:

@@ -13,8 +13,10 @@ from muster.record.patterns import FilePattern
 from muster.record.plan import Plan
 from muster.record.values import Fields
 
-_BULK = 16 << 20  # bytes; a trace or a data set under `require` is not worth a node's memory
-_SAMPLE = 1 << 20
+# What `require` alone names may be traces or a data set, which are not worth the GPUs' time. In bytes:
+_LARGEST_JSON, _LARGEST_CSV = 16 << 20, 1 << 20
+MOST_PARSED = 64 << 20
+_SAMPLE = 1 << 16
 
 
 class Judge:
@@ -28,16 +30,19 @@ class Judge:
         self.is_required = any(FilePattern(pattern).matches(name) for pattern in results.require)
         self._is_asserted = self.is_reported or not results.files
 
-    def wants_rows(self, path: Path) -> bool:
-        if self.is_reported:
-            return os.path.getsize(path) <= tables.LARGEST_TABLE
-        if not (self.is_required and tables.is_table(self._name)):
+    def wants_rows(self, path: Path, budget: int) -> bool:
+        """`budget` is what is left of MOST_PARSED."""
+        size = os.path.getsize(path)
+        if size > tables.LARGEST_TABLE:
             return False
-        if os.path.getsize(path) <= _BULK or (self._plan.results.asserts and self._is_asserted):
+        if self.is_reported or not (self.is_required and tables.is_table(self._name)):
+            return self.is_reported
+        largest = _LARGEST_JSON if "json" in tables.suffix(self._name) else _LARGEST_CSV
+        if size <= min(largest, budget) or (self._plan.results.asserts and self._is_asserted):
             return True
         with open(path, "rb") as file:  # a benchmark's details, with every token's latency
             head = file.read(_SAMPLE)
-        return b'"total_input_tokens"' in head or b'"request_totals"' in head
+        return b'_throughput"' in head or b'"request_totals"' in head
 
     def read(self, written: Written, path: Path, text: str | None) -> None:
         """Fill in what the verdict needs. `text` is the run's part, where that is not the whole file."""
@@ -63,8 +68,9 @@ class Judge:
         """For a file that is too large to parse: JSON that was cut short has lost its last bracket."""
         if self.is_required and self._name.lower().endswith((".json", ".jsonl")):
             with open(path, "rb") as file:
+                is_open = file.read(_SAMPLE).lstrip().startswith((b"{", b"["))
                 file.seek(max(written.stamp.size - _SAMPLE, 0))
-                if not file.read().rstrip(b" \t\r\n\0").endswith((b"}", b"]")):
+                if is_open and not file.read().rstrip(b" \t\r\n\0").endswith((b"}", b"]")):
                     written.fault = f"{self._name}: not valid JSON: it is cut short"
 
     def sound_lines(self, text: str) -> str:

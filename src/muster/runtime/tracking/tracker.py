@@ -22,7 +22,7 @@ from muster.record.patterns import FilePattern
 from muster.record.plan import Plan
 from muster.record.stamps import Stamp
 from muster.runtime.tracking.claims import Claim, OutputClaim
-from muster.runtime.tracking.judge import Judge, missing_results
+from muster.runtime.tracking.judge import MOST_PARSED, Judge, missing_results
 from muster.runtime.working_copy import WorkingCopy
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Tracker:
         self._claim = OutputClaim(plan, self._run.path, output) if self._shared and declared(plan) else None
         self._mask = Mask(plan, os.environ)
         self._ledger: Ledger | None = None
+        self._budget = MOST_PARSED
 
     def ask_hosts(self, crew: Crew, wait_until: Callable[[Callable[[], bool]], object]) -> list[Stamp]:
         """What lies in the output on hosts with disks of their own. The tasks may add to it."""
@@ -123,15 +124,17 @@ class Tracker:
         mode = os.stat(path).st_mode & outputs.reach(self._output, name)
         written = Written(change.stamp, copies.without_group(mode), empty=not change.stamp.size)
         judge, text = Judge(self._plan, name), None
-        if has_rows := judge.wants_rows(path):
+        if has_rows := judge.wants_rows(path, self._budget):
+            self._budget -= change.stamp.size
             text = self._own_lines(change, judge)
             written.whole = text is None
             judge.read(written, path, text)
             written.fault = written.fault and self._mask.text(written.fault)
         elif change.stamp.size:
             judge.glance(written, path)
-        # Traces can be large, and in the run's own output nothing overwrites them.
-        if has_rows or (self._shared and self._gives_steps(name)):
+        # Traces and data can be large, and in the run's own output nothing overwrites them.
+        is_safe = not (self._shared or judge.is_reported or written.fault or text)
+        if (has_rows or self._gives_steps(name)) and not is_safe:
             written.copy = self._copy(name, path, text)
         return written
 

@@ -1,11 +1,6 @@
-import json
-
 import pytest
 
 from muster.record.patterns import FilePattern
-
-SERVED = json.dumps({"completed": 8, "output_throughput": 5.0})
-REFUSED = json.dumps({"completed": 0, "output_throughput": 0.0})
 
 
 def write(root, files):
