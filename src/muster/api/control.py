@@ -1,22 +1,16 @@
-"""Cancelling runs, and removing old ones."""
+"""Cancelling runs."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from muster.api import home
 from muster.api.home import Selection
 from muster.api.watch import Seen, Watch
 from muster.backends import connection
-from muster.record import codec
 from muster.record.errors import MusterError, Unreachable
-from muster.record.layout import SubmissionFolder
-from muster.record.plan import Plan
 
 _REMINDER = 10.0
 
@@ -64,46 +58,3 @@ class Cancelling(Watch):
                 cancel(home.merge(live))
             self._asked = time.monotonic()
         return runs
-
-
-@dataclass
-class Cleaned:
-    id: str
-    removed: bool
-    note: str | None = None
-
-
-def clean(names: Sequence[str], older_than: float, dry_run: bool) -> Iterator[Cleaned]:
-    """Remove the named submissions, or all that ended more than `older_than` seconds ago."""
-    selections = home.select(names) if names else list(map(Selection.whole, home.submissions()))
-    for selection in selections:
-        if len(selection.indices) < len(selection.submission.points):
-            raise MusterError(f"a sweep is removed as a whole: name {selection.submission.id}")
-    horizon = time.time() - (0 if names else older_than)
-    for selection in (each for each in selections if each.submission.created <= horizon):
-        submission = selection.submission
-        records = [run.record for run in Watch([selection]).look()]
-        if live := next((record for record in records if not record.done), None):
-            yield Cleaned(submission.id, False, f"it is {live.state}")
-        elif not names and any(upload["state"] != "done" for record in records for upload in record.uploads):
-            yield Cleaned(submission.id, False, "an upload is not done; `muster sync` it, or name it here")
-        elif names or all((record.ended or 0) <= horizon for record in records):
-            yield Cleaned(submission.id, True) if dry_run else _remove(selection)
-
-
-def _remove(selection: Selection) -> Cleaned:
-    submission = selection.submission
-    agent = connection.agent(submission.head, submission.cluster)
-    folder = SubmissionFolder(submission.folder)
-    keep = []
-    for index, plain in zip(selection.indices, agent.plans(folder.path, selection.indices), strict=True):
-        plan, own = codec.decode(Plan, plain), folder.run(index if submission.sweep else None).output
-        keep += [plan.output] if plan.output != own else []
-        keep += [f"{own}/{plan.checkpoints.dir}"] if plan.checkpoints else []
-    kept = agent.clean(folder.path, keep)
-    if kept is None:
-        return Cleaned(submission.id, False, "another command has just taken it up")
-    note = home.folder_of(submission)
-    if os.path.exists(note.record) and not os.path.exists(note.plans):
-        shutil.rmtree(note.path)
-    return Cleaned(submission.id, True, f"its checkpoints stay in {folder.path}" if kept else None)

@@ -7,6 +7,7 @@ import dataclasses
 import os
 import re
 import shutil
+import stat
 import time
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -161,8 +162,16 @@ def _prepare(job: spec.Job, site: spec.Site, root: str, head: str | None) -> Pre
         source=str(job.path) if job.path else None,
         git_commit=commit,
         git_dirty=dirty,
+        private=_is_private(job.path),
     )
     return Prepared(submission, compiled, snapshot)
+
+
+def _is_private(job_file: Path | None) -> bool:
+    try:
+        return bool(job_file and not job_file.stat().st_mode & stat.S_IROTH)
+    except FileNotFoundError:
+        return False
 
 
 def _check(plans: Sequence[Plan], backend: str, root: str) -> None:
@@ -204,7 +213,7 @@ def _start(prepared: Prepared, settings: dict[str, Any], notify: start.Notify, d
     submission, snapshot = prepared.submission, prepared.snapshot
     agent = connection.agent(submission.head, submission.cluster)
     root = os.path.dirname(os.path.dirname(submission.folder))
-    if snapshot and not agent.has_code(root, snapshot.digest):
+    if snapshot and not agent.hold_code(root, submission.id, snapshot.digest):
         agent.put_code(root, snapshot.digest, snapshot.archive())
     try:
         agent.create(codec.encode(submission), plans_text(prepared.plans))

@@ -45,17 +45,26 @@ def collect(name: str, folder: str) -> None:
 @click.command()
 @options.any_runs
 @click.option("--older-than", metavar="AGE", default="30d", show_default=True, help="Since a run's end.")
+@click.option(
+    "--outputs", is_flag=True, help="Also remove default outputs and working copies that hold files."
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
-def clean(names: Sequence[str], older_than: str, dry_run: bool) -> None:
-    """Remove old runs, or the named ones.
+def clean(names: Sequence[str], older_than: str, outputs: bool, dry_run: bool) -> None:
+    """Remove old runs, or the named ones, and the snapshots and runtimes that no run needs.
 
-    Live runs, checkpoints and an `output` that the job chose are never removed.
+    Files that a run wrote, and a run that owes an upload, stay unless --outputs is given. Live runs and an
+    `output` that the job chose are never removed.
     """
-    from muster.api import control, jobs
+    from muster.api import cleaning, jobs
 
     verb = "would remove" if dry_run else "removed"
-    results = list(control.clean(names, jobs.seconds("--older-than", older_than), dry_run))
-    for each in results:
-        click.echo(f"{verb if each.removed else 'kept'} {each.id}" + (f": {each.note}" if each.note else ""))
+    age, results = jobs.seconds("--older-than", older_than), []
+    for each in cleaning.clean(names, age, outputs=outputs, dry_run=dry_run):
+        results.append(each)
+        click.echo(
+            f"{verb if each.removed else 'kept'} {each.what}" + (f": {each.note}" if each.note else "")
+        )
     if not results:
         click.echo(f"no run is older than {older_than}")
+    if names and (refused := [each.what for each in results if each.refused]):
+        raise MusterError(f"not removed: {', '.join(refused)}")

@@ -17,6 +17,13 @@ class Root:
     def __init__(self, path: str) -> None:
         self.path = path
         self.runs = f"{path}/runs"
+        self.kept = f"{path}/kept"
+        self.holds = f"{path}/holds"
+        self.removals = f"{self.holds}/.removals"
+
+    def remains(self, submission_id: str) -> str:
+        """The client's note of what `clean` left of a submission."""
+        return f"{self.kept}/{submission_id}.json"
 
     def submission(self, submission_id: str) -> SubmissionFolder:
         return SubmissionFolder(f"{self.runs}/{submission_id}")

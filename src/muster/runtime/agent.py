@@ -7,11 +7,12 @@ same calls as JSON, so arguments and results are plain values.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import shutil
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from muster.record import codec, files
 from muster.record.errors import MusterError, Unreachable
@@ -19,10 +20,15 @@ from muster.record.layout import Root, RunFolder, SubmissionFolder
 from muster.record.plan import Plan
 from muster.record.progress import Launch, Predecessor
 from muster.record.store import Store
-from muster.record.submission import Submission
-from muster.runtime import bundle, control, environment
+from muster.record.submission import Cluster, Submission
+from muster.runtime import bundle, control, environment, holds
 from muster.runtime.keeper import processes
 from muster.runtime.status import Reader
+
+if TYPE_CHECKING:
+    from muster.runtime.cleaning.cleaner import Cleaner
+
+Plain = dict[str, Any]  # a record, as `codec` encodes it
 
 _READ_LIMIT = 4 << 20
 
@@ -36,11 +42,13 @@ class Agent:
     def describe(self, root: str) -> dict[str, str]:
         return {"root": os.path.abspath(os.path.expanduser(root)), "home": os.path.expanduser("~")}
 
-    def has_code(self, root: str, digest: str) -> bool:
+    def hold_code(self, root: str, submission_id: str, digest: str) -> bool:
+        """Keep `clean` from removing a snapshot, and say whether it is there."""
         from muster.runtime.transfer import protect_code
 
-        protect_code(Root(root), digest)
-        return os.path.isdir(Root(root).code(digest)) and os.path.isfile(Root(root).archive(digest))
+        protect_code(Root(root))
+        holds.hold(Root(root), submission_id, digest)
+        return files.exists(Root(root).code(digest)) and files.exists(Root(root).archive(digest))
 
     def put_code(self, root: str, digest: str, payload: bytes) -> None:
         from muster.runtime.transfer import install_code
@@ -65,6 +73,7 @@ class Agent:
         if cluster.backend == "slurm":
             _require_workdirs({plans[i].workdir for i in indices if _mounts_workdir(plans[i])})
         own_python = cluster.backend == "ssh" and not store.submission.head  # `python` is the hosts'
+        holds.hold(store.folder.root, store.submission.id, bundle.digest())
         launch = Launch(
             number,
             indices,
@@ -167,12 +176,37 @@ class Agent:
         """Remove a submission of which nothing has started."""
         self.stores.pop(folder, None)
         shutil.rmtree(folder, ignore_errors=True)
+        holds.release(SubmissionFolder(folder).root, os.path.basename(folder))
 
-    def clean(self, folder: str, keep: list[str]) -> bool | None:
-        """Whether any of `keep` stays. None says that a `rerun` came first, and nothing was removed."""
-        from muster.runtime.cleaning import remove_submission, retire
+    def clean(self, submission: Plain, hosts: list[str], keep: list[str], options: Plain) -> Plain:
+        from muster.runtime.cleaning.cleaner import Options
 
-        return remove_submission(folder, keep) if retire(self.store(folder)) else None
+        decoded = codec.decode(Submission, submission)
+        return codec.encode(self._cleaner.clean(decoded, hosts, keep, Options(**options)))
+
+    def clean_host(
+        self, host: str, submission: Plain, mark: str, keep: list[str], options: Plain
+    ) -> list[str]:
+        from muster.runtime.cleaning.cleaner import Options, clean_host
+
+        return clean_host(host, codec.decode(Submission, submission), mark, keep, Options(**options))
+
+    def sweep(self, root: str, cluster: Plain, hosts: list[str], gone: list[str], options: Plain) -> Plain:
+        from muster.runtime.cleaning.cleaner import Options
+
+        decoded = codec.decode(Cluster, cluster)
+        return codec.encode(self._cleaner.sweep(root, decoded, hosts, gone, Options(**options)))
+
+    def sweep_host(self, root: str, gone: list[str], needed: list[str], options: Plain) -> Plain:
+        from muster.runtime.cleaning.shared import sweep
+
+        return codec.encode(sweep(Root(root), gone, needed, **options))
+
+    @functools.cached_property
+    def _cleaner(self) -> Cleaner:
+        from muster.runtime.cleaning.cleaner import Cleaner
+
+        return Cleaner()
 
     def witness(self, runs: list[str]) -> list[bool]:
         """For each run, whether this host's keepers saw its conductor vanish during the newest attempt."""

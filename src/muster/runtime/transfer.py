@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import tarfile
 
 OWN_PREFIX = ".muster-"  # of what Muster keeps among a job's files
+SET_ASIDE = f"{OWN_PREFIX}set-aside"
 
 
 def without_checkpoints(plan: Plan, output: str | None = None) -> list[str]:
@@ -98,9 +99,9 @@ def is_inside(name: str) -> bool:
     return not name.startswith("/") and ".." not in name.split("/")
 
 
-def protect_code(root: Root, digest: str) -> None:
+def protect_code(root: Root) -> None:
     """Snapshots are the owner's alone, also those that are there already."""
-    folder = os.path.dirname(root.code(digest))
+    folder = root.code("")
     files.make_folder(root.path)
     os.makedirs(folder, 0o700, exist_ok=True)
     if os.stat(folder).st_mode & 0o077:
@@ -113,7 +114,7 @@ def install_code(root: Root, digest: str, archive: bytes) -> None:
     import shutil
     import tarfile
 
-    protect_code(root, digest)
+    protect_code(root)
     target = root.code(digest)
     draft = f"{target}.{os.urandom(4).hex()}"
     os.mkdir(draft, 0o700)

@@ -19,12 +19,12 @@ from muster.record import files
 from muster.record.layout import RunFolder
 from muster.record.plan import Checkpoints
 from muster.runtime import transfer, working_copy
+from muster.runtime.transfer import SET_ASIDE
 
 if TYPE_CHECKING:
     from muster.runtime.wire import Message
 
 OUTPUT, CODE = "output", "code"
-SET_ASIDE = f"{transfer.OWN_PREFIX}set-aside"
 _CHUNK = 4 << 20
 
 Stamp = list[int]  # a file's size, and the times of its content and of its inode

@@ -26,8 +26,9 @@ from muster.runtime import transfer
 from muster.runtime.halt import Halt, verdict_for
 from muster.runtime.ssh.merging import History, MergedFolder
 from muster.runtime.ssh.peer import Peer
-from muster.runtime.ssh.replica import CODE, OUTPUT, SET_ASIDE
+from muster.runtime.ssh.replica import CODE, OUTPUT
 from muster.runtime.ssh.session import Session
+from muster.runtime.transfer import SET_ASIDE
 
 if TYPE_CHECKING:
     from muster.runtime.ssh.venue import SshVenue

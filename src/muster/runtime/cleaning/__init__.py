@@ -1,0 +1,1 @@
+"""What `clean` does on the hosts: to a submission's folder, and to what submissions share."""
