@@ -1,12 +1,15 @@
 """`code:` through the real command."""
 
+import gzip
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 from support import images, tools
+from support.runs import ended, logs, run
 
 
 def test_the_example_trains_in_containers_from_a_laptop_on_the_code_that_was_submitted(laptop, lab):
@@ -25,30 +28,103 @@ def test_the_example_trains_in_containers_from_a_laptop_on_the_code_that_was_sub
 
     laptop.write("train.py", "raise SystemExit('the edit reached the job')")
     lab.on("login", "scontrol", "release", queued["job_id"])
-    [run] = laptop.json("wait", queued["id"])
+    [record] = laptop.json("wait", queued["id"])
 
-    logs = laptop.muster("logs", run["id"]).stdout
-    assert (run["state"], len(set(run["hosts"]))) == ("succeeded", 2), logs
-    assert len(re.findall("podman runs", logs)) == 2
-    assert laptop.json("metrics", run["id"])[-1]["step"] == 10
-    assert laptop.visible(run["output"], "login").joinpath("ckpt/iter_10").owner() == "lab"
+    printed = laptop.muster("logs", record["id"]).stdout
+    assert (record["state"], len(set(record["hosts"]))) == ("succeeded", 2), printed
+    assert len(re.findall("podman runs", printed)) == 2
+    assert laptop.json("metrics", record["id"])[-1]["step"] == 10
+    assert laptop.visible(record["output"], "login").joinpath("ckpt/iter_10").owner() == "lab"
 
 
-def test_one_copy_serves_a_sweep_its_retries_and_a_rerun(local):
-    local.write("program.sh", 'echo frozen "$PWD"; exit 1')
-    job = "code: .\nsweep: {grid: {n: [1, 2]}}\nretry: {max: 1, causes: [user_error]}\n"
-    job += "run: sh program.sh ${{ n }}"
-    sweep = local.muster("submit", local.write("job.yaml", job), "--on=local").stdout.strip()
-    local.write("program.sh", "echo edited")
-    local.muster("wait", sweep, check=False)
+def files_in(folder):
+    return {str(path.relative_to(folder)): path for path in Path(folder).rglob("*") if path.is_file()}
 
-    runs = local.json("rerun", sweep)
-    local.muster("cancel", *(run["id"] for run in runs), check=False)
 
-    [copy] = (path for path in (local.home / "code").iterdir() if path.is_dir())
-    lines = [log.read_text() for log in local.home.glob("runs/*/*/attempt-*/logs/node-0.log")]
-    assert len(lines) >= 4
-    assert set(lines) - {""} == {f"frozen {copy}\n"}
+def test_each_point_edits_its_own_code(cluster):
+    cluster.write("config.yaml", "lr: LR\n")
+    job = """
+        code: .
+        run: sed -i s/LR/${{ lr }}/ config.yaml; cat config.yaml
+        sweep: {grid: {lr: [0.1, 0.2]}}
+    """
+    runs = cluster.json("run", cluster.write("job.yaml", job), "--on", cluster.on, "--collect", "out")
+
+    for record, text in zip(runs, ("lr: 0.1\n", "lr: 0.2\n"), strict=True):
+        assert logs(cluster, record["id"]) == text
+        assert (cluster.path / "out" / record["id"] / "workdir/config.yaml").read_text() == text
+
+
+def test_one_working_copy_serves_retries_hooks_and_a_rerun(local):
+    local.write("src/app/main.py", "import helper; print('frozen')")
+    local.write("src/app/helper.py", "")
+    local.write("src/app/doomed", "")
+    local.write("src/a", "1")
+    local.write("src/b", "2")
+    job = """
+        code: src
+        workdir: app
+        retry: {max: 1, causes: [user_error], backoff: 0s}
+        hooks: {always: 'python main.py >> history'}
+        run: |
+          python main.py >> history; echo $(ls) $(cat ../a)
+          if [ $MUSTER_ATTEMPT = 1 ]; then rm doomed; cp -p ../b ../a; fi
+          exit 1
+    """
+    record = run(local, job)
+    local.write("src/app/main.py", "print('edited')")
+    copy = Path(record["dir"], "work/code")
+    assert sorted(files_in(copy)) == ["a", "app/history"]
+
+    local.muster("rerun", record["id"])
+    ended(local, record["id"])
+
+    assert logs(local, record["id"], "--attempt", "3").startswith("__pycache__ helper.py history main.py 2\n")
+    assert {name: path.read_text() for name, path in files_in(copy).items()} == {
+        "a": "2",
+        "app/history": "frozen\n" * 6,
+    }
+
+
+def test_a_run_never_sees_what_was_written_in_the_snapshot(local):
+    """As the runs did that were stored before each had its own copy."""
+    local.write("src/config", "pristine")
+    record = run(local, "code: src\nrun: cat config; exit 1\n")
+    shutil.rmtree(Path(record["dir"], "work"))
+    [shared] = local.home.glob("code/*/config")
+    shared.write_text("another run's")
+
+    local.muster("rerun", record["id"])
+    ended(local, record["id"])
+    assert logs(local, record["id"], "--attempt", "2").strip() == "pristine"
+
+
+def test_no_copy_is_more_readable_than_its_source(local):
+    secrets = [local.write("src/.env", "hush 1"), local.write("template", "hush 2")]
+    local.write("src/keys/id", "hush 3").parent.chmod(0o700)
+    job = """
+        code: src
+        files: {config: template}
+        run: echo >> .env; echo >> keys/id; stat -c %a .env > $MUSTER_OUTPUT/mode
+    """
+    for path in secrets:
+        path.chmod(0o600)
+    record = run(local, job, "--collect", "out")
+    private = local.write("private.yaml", "params: {word: hush 4}\nrun: echo ${{ word }}\n")
+    private.chmod(0o600)
+    local.muster("run", private, "--on=local", "--collect", "out2")
+
+    def is_open(path):
+        folders = (each for each in path.parents if each.is_relative_to(local.base) and each != local.base)
+        return path.stat().st_mode & 0o044 and all(each.stat().st_mode & 0o011 for each in folders)
+
+    def holds_a_secret(path):
+        return b"hush " in (gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes())
+
+    copies = [path for path in files_in(local.base).values() if holds_a_secret(path)]
+    assert {"submission.json", "plans.jsonl", ".env", "id", "config"} <= {path.name for path in copies}
+    assert list(filter(is_open, copies)) == []
+    assert Path(record["output"], "mode").read_text() == "600\n"
 
 
 @pytest.mark.parametrize("source", [".", "{git: ., ref: v1}"])
@@ -64,4 +140,7 @@ def test_code_is_shipped_to_hosts_that_share_no_file_system(ssh, source):
 
     printed = ssh.muster("run", "job.yaml", "--on=pod").stdout
 
-    assert sorted(re.findall(rf"hello from (\w+) in {root}/code/", printed)) == ["node1", "node2"]
+    assert sorted(re.findall(rf"hello from (\w+) in {root}/runs/[^/]+/work/code", printed)) == [
+        "node1",
+        "node2",
+    ]

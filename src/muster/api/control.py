@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from muster.api import home
 from muster.api.home import Selection
@@ -31,6 +31,12 @@ def select_to_cancel(names: Sequence[str]) -> list[Selection]:
             )
         chosen.append(next((each for each in candidates if each.submission.id in live), candidates[-1]))
     return home.merge(chosen)
+
+
+def clean(names: Sequence[str], older_than: float, dry_run: bool) -> Iterator[object]:
+    from muster.api import cleaning
+
+    return cleaning.clean(names, older_than, outputs=True, dry_run=dry_run)
 
 
 def cancel(selections: Sequence[Selection]) -> None:

@@ -213,9 +213,9 @@ def _start(prepared: Prepared, settings: dict[str, Any], notify: start.Notify, d
     submission, snapshot = prepared.submission, prepared.snapshot
     agent = connection.agent(submission.head, submission.cluster)
     root = os.path.dirname(os.path.dirname(submission.folder))
-    if snapshot and not agent.hold_code(root, submission.id, snapshot.digest):
-        agent.put_code(root, snapshot.digest, snapshot.archive())
     try:
+        if snapshot and not agent.hold_code(root, submission.id, snapshot.digest):
+            agent.put_code(root, snapshot.digest, snapshot.archive())
         agent.create(codec.encode(submission), plans_text(prepared.plans))
         home.remember(submission)
         start.launch(

@@ -37,8 +37,9 @@ def collect(name: str, folder: str) -> None:
     from pathlib import Path
 
     from muster.api import collecting
+    from muster.cli.verdicts import notify
 
-    count = len(collecting.collect([name], Path(folder)))
+    count = len(collecting.collect([name], Path(folder), notify))
     click.echo(f"collected {count} run{'s' * (count > 1)} in {folder}")
 
 

@@ -6,7 +6,6 @@ same calls as JSON, so arguments and results are plain values.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
@@ -150,19 +149,6 @@ class Agent:
         files.look_again(path)
         with open(path, "rb", buffering=0, opener=files.opener) as file:
             return os.pread(file.fileno(), min(size, _READ_LIMIT), offset)
-
-    def listing(self, folder: str, leave_out: list[str]) -> list[tuple[str, int, float]]:
-        """Each file's relative path, size and time."""
-        from muster.runtime.transfer import walk
-
-        found = []
-        files.look_again(folder)
-        for name in walk(folder, leave_out):
-            files.look_again(f"{folder}/{name}")
-            with contextlib.suppress(FileNotFoundError):
-                stat = os.stat(f"{folder}/{name}")
-                found.append((name, stat.st_size, stat.st_mtime))
-        return found
 
     def run_files(self, part: str, run: str, output: str, checkpoints: Any) -> dict[str, Any]:
         from muster.runtime.run_files import listing

@@ -10,24 +10,12 @@ from typing import IO, TYPE_CHECKING
 
 from muster.record import files
 from muster.record.layout import Root
-from muster.record.plan import Plan
 
 if TYPE_CHECKING:
     import tarfile
 
 OWN_PREFIX = ".muster-"  # of what Muster keeps among a job's files
 SET_ASIDE = f"{OWN_PREFIX}set-aside"
-
-
-def without_checkpoints(plan: Plan, output: str | None = None) -> list[str]:
-    """Patterns for `walk` that match the checkpoints now in the output, and nothing else."""
-    if not plan.checkpoints:
-        return []
-    import glob
-
-    from muster.record import checkpoints
-
-    return list(map(glob.escape, checkpoints.paths(plan.checkpoints, output or plan.output)))
 
 
 def entries(folder: str, leave_out: Iterable[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
@@ -53,18 +41,12 @@ def entries(folder: str, leave_out: Iterable[str] = ()) -> Iterator[tuple[str, o
     return below("")
 
 
-def walk(folder: str, leave_out: Iterable[str] = ()) -> Iterator[str]:
-    """The relative paths of the files below it, and of the links that lead to files."""
-    return (name for name, _ in entries(folder, leave_out) if os.path.isfile(f"{folder}/{name}"))
-
-
 def permissions(folder: str, name: str) -> int:
-    """The mode for a copy of a file: its own, less the rights of those whom a subfolder keeps out."""
-    mode = os.stat(f"{folder}/{name}").st_mode & 0o755 | 0o600
-    while name := os.path.dirname(name):
-        passable = os.stat(f"{folder}/{name}").st_mode
-        mode &= 0o700 | (0o070 if passable & stat.S_IXGRP else 0) | (0o007 if passable & stat.S_IXOTH else 0)
-    return mode
+    """The mode for a copy of a file, in another folder and perhaps in another group."""
+    from muster.record import copies, outputs
+
+    mode = os.stat(f"{folder}/{name}").st_mode & outputs.reach(folder, name)
+    return copies.without_group(mode & 0o755) | 0o600
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from muster.record import files
-from muster.record.layout import RunFolder
+from muster.record.layout import Root, RunFolder
 from muster.record.plan import Checkpoints
 from muster.runtime import transfer, working_copy
 from muster.runtime.transfer import SET_ASIDE
@@ -149,6 +149,7 @@ class Replica(Folder):
         copy = working_copy.WorkingCopy(self.run)
         was_there = bool(copy.state)  # as where a host that shares this disk had the run before
         if archive:
+            transfer.protect_code(Root(os.path.dirname(os.path.dirname(archive))))
             copy.fill(archive)
         self._make()
         if self.exchanged is None:
