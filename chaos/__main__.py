@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from chaos.scenario import Scenario
+from chaos.scenario import KINDS, Scenario
 from chaos.site import Site
 from chaos.trial import Trial
 
@@ -21,7 +21,9 @@ def arguments():
     parser = argparse.ArgumentParser(prog="python -m chaos", description="Inject faults on the lab.")
     parser.add_argument("seeds", metavar="SEED", type=int, nargs="*", help="replay only these")
     parser.add_argument("--first", type=int, default=0, help="the campaign's first seed (default 0)")
-    parser.add_argument("--count", type=int, default=225, help="how many seeds (default 225)")
+    parser.add_argument(
+        "--count", type=int, default=15 * len(KINDS), help="how many seeds (default %(default)s)"
+    )
     parser.add_argument("--labs", type=int, default=5, help="how many run side by side (default 5)")
     return parser.parse_args()
 
@@ -83,7 +85,9 @@ def main():
     print(f"\n{len(outcomes)} seeds in {time.monotonic() - began:.0f} s")
     if failed:
         print(f'Replay those that failed: make chaos ARGS="{" ".join(map(str, failed))}"')
-    return bool(failed)
+    if not (struck := any(outcome and outcome.struck for outcome in outcomes.values())):
+        print("No fault found its mark, so nothing was tested.")
+    return bool(failed) or not struck
 
 
 if __name__ == "__main__":

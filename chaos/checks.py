@@ -39,6 +39,8 @@ class Evidence:
     ledger: list[Entry] = field(default_factory=list)
     records: list[dict] = field(default_factory=list)  # of the last `muster status`
     sightings: list[dict] = field(default_factory=list)  # every record that any command gave
+    before_rerun: list[dict] | None = None  # those given before a `rerun` that may start runs again
+    hooks: list[str] = field(default_factory=list)  # the run of each `always` hook that ran
     successes: list[str] = field(default_factory=list)  # the `run` and `wait` commands that exited 0
     hung: list[str] = field(default_factory=list)  # commands that did not return
     late_starts: list[Entry] = field(default_factory=list)  # after `wait` had said that all was over
@@ -51,7 +53,8 @@ class Evidence:
     unpiped: bool = False  # a task's newest lines may have been in a pipe whose reader died
     disk_was_full: bool = False
     cleaned: bool = False
-    revivable: bool = False  # by `rerun`, or by the return of the host that conducts it
+    cancelled: bool = False  # `cancel` exited 0 while the tasks could not finish
+    reach: int = 0  # how many runs the fault can have touched
     must_succeed: bool = False
 
     def completed(self, run):
@@ -84,6 +87,9 @@ def started_twice(evidence):
     for run, made in attempts.items():
         if len(made) > evidence.attempts_allowed:
             yield f"{run} made {len(made)} attempts, where {evidence.attempts_allowed} were allowed"
+    for run, count in collections.Counter(evidence.hooks if evidence.before_rerun is None else ()).items():
+        if count > 1:
+            yield f"the hook of {run} ran {count} times"
 
 
 def left_behind(evidence):
@@ -112,13 +118,29 @@ def no_final_state(evidence):
     yield from (f"`{command}` did not return" for command in evidence.hung)
     yield from (f"{r['id']} is still {r['state']}" for r in evidence.records if r["state"] not in FINAL)
     yield from (f"{entry.task} started after the run was said to be over" for entry in evidence.late_starts)
-    succeeded = {record["id"] for record in evidence.records if record["state"] == "succeeded"}
-    for record in () if evidence.revivable else evidence.sightings:
-        if record["id"] in succeeded and record["state"] in FINAL - {"succeeded"}:
-            yield f"{record['id']} was said to be {record['state']}, and then succeeded"
+    for record in evidence.records if evidence.cancelled else ():
+        if record["state"] != "cancelled":
+            yield f"`cancel` exited 0, and {record['id']} is {record['state']}"
     if not evidence.cleaned:
         unlisted = {entry.run for entry in evidence.ledger} - {record["id"] for record in evidence.records}
         yield from (f"{run} ran, and `muster status` does not know it" for run in sorted(unlisted))
+
+
+def final_state_changed(evidence):
+    """`rerun` starts again only what did not succeed, so a success stands even then."""
+    settled = evidence.sightings if evidence.before_rerun is None else evidence.before_rerun
+    succeeded = {record["id"] for record in settled if record["state"] == "succeeded"}
+    said = collections.defaultdict(dict)  # as sets that keep their order
+    for record in [*settled, *(record for record in evidence.records if record["id"] in succeeded)]:
+        if record["state"] in FINAL:
+            said[record["id"]][describe(record)] = None
+    yield from (f"{run} was {', then '.join(states)}" for run, states in said.items() if len(states) > 1)
+
+
+def lost_untouched(evidence):
+    lost = sorted({record["id"] for record in evidence.sightings if record["state"] == "lost"})
+    if len(lost) > evidence.reach:
+        yield f"the fault touched at most {evidence.reach} runs, and these were lost: {', '.join(lost)}"
 
 
 def needless_failure(evidence):
@@ -133,7 +155,21 @@ def traceback(evidence):
             yield f"{source}:\n{text[text.index('Traceback (most') :][:2000]}"
 
 
-CHECKS = (false_success, started_twice, left_behind, lost_lines, no_final_state, needless_failure, traceback)
+CHECKS = (
+    false_success,
+    started_twice,
+    left_behind,
+    lost_lines,
+    no_final_state,
+    final_state_changed,
+    lost_untouched,
+    needless_failure,
+    traceback,
+)
+
+
+def describe(record):
+    return ":".join(filter(None, [record["state"], record["cause"]]))
 
 
 def violations(evidence):

@@ -1,6 +1,7 @@
 """The faults. Each breaks something, heals it where that is needed, and says whether it found its mark."""
 
 import contextlib
+import json
 import os
 import signal
 import time
@@ -8,11 +9,13 @@ from pathlib import Path
 
 from support import wait_until
 
-from chaos.scenario import KINDS, SSH
+from chaos.scenario import KINDS, MAX_RUNNING, SSH
 from chaos.site import DISK_OPTIONS
 
 _BRIEF = 1.5  # well within the lease, and within Slurm's own patience
 _CONTROLLER_AWAY = {"brief": 3, "long": 14}  # Slurm's commands give up after 10 s
+_OWN_NAMESPACE = ("unshare", "--map-current-user", "--pid", "--fork", "--mount-proc")
+_READS, _WRITES = "%%stat,openat,getdents64", "pwrite64,rename,renameat,link,linkat,mkdir"
 _SBATCH = """#!/bin/sh
 echo >>"$0.calls"
 [ "$(wc -l <"$0.calls")" = {call} ] || exec /usr/bin/sbatch "$@"
@@ -64,12 +67,20 @@ def kill(trial):
     under_way = scenario.moment in ("working", "ending")
     detached = role == "client" and scenario.variant != "TERM" and scenario.moment != "submitting"
     trial.harmless = detached or (role == "link" and scenario.backend in SSH and under_way)
+    serves_all = role in ("client", "dispatcher") or (role == "link" and scenario.backend in SSH)
+    trial.evidence.reach = 0 if trial.harmless else scenario.runs if serves_all else 1
     return True
 
 
 def _host(trial):
     hosts = trial.hosts[:1] if trial.scenario.backend == "local" else trial.hosts[:2]
     return hosts[trial.scenario.victim % len(hosts)]
+
+
+def _runs_on(trial, host):
+    """At most. Without Slurm, those that wait depend on the first host too."""
+    holds_the_queue = trial.scenario.backend != "slurm" and host == trial.hosts[0]
+    return trial.scenario.runs if holds_the_queue else MAX_RUNNING
 
 
 def _stay_away(trial, host):
@@ -88,6 +99,7 @@ def power_off(trial):
     site.cut(host)  # first, or the dying processes would close their connections politely
     site.off(host)
     trial.evidence.unpiped = True
+    trial.evidence.reach = _runs_on(trial, host)
     if host != trial.seat.client:
         trial.glance()
     _stay_away(trial, host)
@@ -103,11 +115,112 @@ def cut_off(trial):
         if scenario.backend == "slurm":  # an ssh host must stop its tasks by itself, in time
             trial.evidence.isolated.add(host)
             trial.evidence.unpiped = True
-        trial.evidence.revivable = scenario.backend in SSH and host == trial.hosts[0]
         trial.glance()
     _stay_away(trial, host)
     trial.site.join(host)
     trial.harmless = scenario.variant == "brief" and scenario.moment in ("working", "ending")
+    trial.evidence.reach = 0 if trial.harmless else _runs_on(trial, host)
+    return True
+
+
+def late_node(trial):
+    """A host is given up, and comes back during the retry or after it, with all its processes."""
+    scenario, site = trial.scenario, trial.site
+    host = sorted(trial.ledger(), key=lambda entry: entry.rank)[-(scenario.victim % 2)].host
+    trial.evidence.isolated.add(host)
+    trial.evidence.unpiped = True
+    trial.harmless = scenario.backend == "slurm" or host != trial.hosts[0]  # else nobody is left to retry
+    trial.evidence.reach = 0 if trial.harmless else 1
+
+    def retried():
+        return any(entry.attempt > 1 for entry in trial.ledger())
+
+    with _unplugged(site, host) if scenario.variant == "joined" else _suspended(site, host):
+        if not trial.harmless:
+            time.sleep(scenario.lease + 3)
+            trial.finish(trial.glance())
+            return True
+        wait_until(lambda: retried() or trial.client.poll() is not None, timeout=180)
+        if scenario.variant == "continued":
+            trial.open_gate_soon()
+            trial.finish(trial.client)
+    if scenario.variant == "joined":  # the retry goes on until the old attempt has had its say
+        old = {process.pid for process in site.processes() if process.host == host}
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: old.isdisjoint(process.pid for process in site.processes()), timeout=30)
+    return True
+
+
+@contextlib.contextmanager
+def _unplugged(site, host):
+    site.cut(host)
+    try:
+        yield
+    finally:
+        site.join(host)
+
+
+@contextlib.contextmanager
+def _suspended(site, host):
+    daemons = [p for p in site.processes(user=0) if p.command.startswith(("slurm", "sshd"))]
+    processes = [process for process in daemons + site.processes() if process.host == host]
+    for process in processes:
+        process.signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.signal(signal.SIGCONT)
+
+
+def boot_observer(trial):
+    if trial.scenario.variant.endswith("@host"):
+        trial.site.boot_other_cluster()
+
+
+def observe(trial):
+    """With the same home, from where the run's processes and Slurm jobs cannot be seen."""
+    command, _, place = trial.scenario.variant.partition("@")
+    where = {"host": "other"} if place == "host" else {"under": _OWN_NAMESPACE}
+    results = [trial.finish(trial.spawn(name, **where)) for name in ("status", command)]
+    trial.evidence.cancelled = command == "cancel" and bool(results[1]) and results[1].returncode == 0
+    trial.harmless = not trial.evidence.cancelled
+    return bool(results[0]) and results[0].stdout.startswith("[")  # it found the run
+
+
+def use_cached_disk(trial):
+    trial.site.cache()
+    trial.root = trial.site.cached / trial.seat.base.name
+
+
+def io_errors(trial):
+    """The file server fails or stalls for a while. The tasks' own files are elsewhere."""
+    scenario, site = trial.scenario, trial.site
+    if scenario.variant == "frozen":
+        site.freeze()
+        trial.open_gate_soon()
+        trial.glance()
+        time.sleep(scenario.lease + 3)
+        site.thaw()
+        trial.harmless = True
+        return True
+    writes = scenario.variant == "writes"
+    trial.evidence.disk_was_full = writes
+    trial.harmless = scenario.moment == "working" and not writes
+    trial.evidence.reach = 0 if trial.harmless else scenario.runs
+    with site.failing(*((_WRITES, "EIO") if writes else (_READS, scenario.variant))) as failures:
+        trial.glance()
+        time.sleep(_BRIEF + scenario.hold)
+    return failures() > 0
+
+
+def cancel_point(trial):
+    """One of those that wait."""
+    status = trial.finish(trial.glance())
+    if not (status and status.stdout.startswith("[")):
+        return False
+    waiting = [record["id"] for record in json.loads(status.stdout)[MAX_RUNNING:]]
+    trial.finish(trial.spawn("cancel", waiting[trial.scenario.victim % len(waiting)]))
     return True
 
 
@@ -122,6 +235,7 @@ def stop_controller(trial):
     time.sleep(_CONTROLLER_AWAY[trial.scenario.variant])
     trial.site.root("login", "slurmctld")
     trial.harmless = trial.scenario.moment in ("working", "ending")
+    trial.evidence.reach = 0 if trial.harmless else trial.scenario.runs
     return True
 
 
@@ -144,6 +258,7 @@ def sbatch_timeout(trial):
         time.sleep(_BRIEF)
         (folder / "sbatch.silent").unlink()
     trial.harmless = trial.scenario.variant != "late"
+    trial.evidence.reach = 0 if trial.harmless else trial.scenario.runs
     return True
 
 
@@ -163,6 +278,7 @@ def fill_disk(trial):
     ballast = next(iter(trial.mounted.values()), trial.site.disk) / "ballast"
     with open(ballast, "wb", buffering=0) as file:
         trial.evidence.disk_was_full = True
+        trial.evidence.reach = trial.scenario.runs
         trial.open_gate_soon()
         glance = trial.glance()
         healed_at = time.monotonic() + trial.scenario.hold + 2
@@ -188,6 +304,8 @@ def truncate(trial):
     except FileNotFoundError:
         return False
     trial.notes.append(f"truncated {record}")
+    of_one_point = any(folder.name.isdigit() for folder in record.parents[:3])
+    trial.evidence.reach = 1 if of_one_point else trial.scenario.runs
     trial.glance().wait()
     if record.name in ("submission.json", "plans.jsonl"):  # nothing else says what the job was
         trial.open_gate_soon()
@@ -199,7 +317,8 @@ def truncate(trial):
 
 def race(trial):
     names = trial.scenario.variant.split("+")
-    trial.evidence.revivable = "rerun" in names
+    if "rerun" in names:
+        trial.allow_rerun()
     trial.evidence.attempts_allowed += "rerun" in names
     if not trial.choose(lambda: list(trial.seat.home.glob("runs/*/submission.json"))):
         return False
@@ -210,7 +329,12 @@ def race(trial):
     return True
 
 
-PREPARATIONS = {"sbatch-timeout": wrap_sbatch, "fill-disk": use_small_disk}
+PREPARATIONS = {
+    "sbatch-timeout": wrap_sbatch,
+    "fill-disk": use_small_disk,
+    "observer": boot_observer,
+    "io-errors": use_cached_disk,
+}
 FAULTS = {
     **{kind.fault: kill for kind in KINDS if kind.fault.startswith("kill-")},
     "power-off": power_off,
@@ -220,4 +344,8 @@ FAULTS = {
     "fill-disk": fill_disk,
     "truncate": truncate,
     "race": race,
+    "late-node": late_node,
+    "observer": observe,
+    "io-errors": io_errors,
+    "cancel-point": cancel_point,
 }

@@ -10,6 +10,7 @@ MOMENTS = {"submitting": 0.5, "starting": 0.5, "working": 1.0, "ending": 0.5, "o
 LIVE = ("submitting", "starting", "working", "ending")
 NODES = 2
 RETRIES = 2
+MAX_RUNNING = 2
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,17 @@ class Kind:
     backends: tuple[str, ...] = BACKENDS
     moments: tuple[str, ...] = LIVE
     variants: tuple[str, ...] = ("",)
+    shapes: tuple[str, ...] = ("single", "single", "retrying", "retrying", "sweep")
 
 
 _SIGNALS = ("KILL", "KILL", "TERM")
 _RECORDS = ("state", "submission", "plans", "launch", "claim", "started", "verdict", "any")
 _RACES = ("rerun+rerun", "rerun+clean", "rerun+cancel", "rerun+wait", "cancel+cancel", "cancel+clean")
+_OBSERVERS = tuple(
+    f"{command}@{place}"
+    for command in ("status", "cancel", "rerun", "clean")
+    for place in ("host", "namespace")
+)
 
 # Consecutive seeds take these in turn, so that a short campaign has them all.
 KINDS = (
@@ -41,6 +48,10 @@ KINDS = (
     Kind("truncate", moments=(*LIVE, "over"), variants=_RECORDS),
     Kind("race", moments=(*LIVE, "over", "over"), variants=(*_RACES, "clean+clean", "clean+wait")),
     Kind("race", moments=("ending", "over"), variants=_RACES[:4]),
+    Kind("late-node", ("slurm", "slurm", *SSH), ("working",), ("joined", "continued"), ("retrying",)),
+    Kind("observer", moments=LIVE[1:3], variants=_OBSERVERS),
+    Kind("io-errors", BACKENDS[:3], (*LIVE, "working"), ("EIO", "ESTALE", "writes", "frozen")),
+    Kind("cancel-point", moments=("working",), shapes=("sweep",)),
 )
 
 
@@ -65,7 +76,7 @@ class Scenario:
         dice = random.Random(seed)
         kind = KINDS[seed % len(KINDS)]
         variant, moment = dice.choice(kind.variants), dice.choice(kind.moments)
-        shape = dice.choice(("single", "single", "retrying", "retrying", "sweep"))
+        shape = dice.choice(kind.shapes)
         return cls(
             kind.fault,
             variant,
@@ -77,14 +88,14 @@ class Scenario:
             hold=round(2 * dice.random() ** 2, 2),
             per=dice.choice(("node", "node", "rank")),
             container=dice.random() < 0.12 and shape != "sweep",
-            fails=dice.random() < (0.5 if shape == "retrying" else 0.2) or "rerun" in variant,
-            rerun=dice.random() < 0.3 and kind.fault != "race",
+            fails=dice.random() < (0.5 if shape == "retrying" else 0.2) or variant.startswith("rerun+"),
+            rerun=dice.random() < 0.3 and kind.fault not in ("race", "observer"),
             stubborn=dice.random() < 0.4 and kind.fault != "kill-rank",
         )
 
     @property
     def runs(self):
-        return 3 if self.shape == "sweep" else 1
+        return MAX_RUNNING + 2 if self.shape == "sweep" else 1
 
     @property
     def nodes(self):
@@ -100,7 +111,7 @@ class Scenario:
 
     @property
     def lease(self):
-        return 4 if self.variant == "long" else 12
+        return 4 if self.variant in ("long", "joined", "continued", "frozen") else 12
 
     def __str__(self):
         extras = (name for name in ("container", "fails", "rerun", "stubborn") if getattr(self, name))

@@ -45,8 +45,16 @@ class Site(Lab):
             super().__enter__()
             self._mounts = stack.pop_all()
         self._user = self.home.stat().st_uid
-        self._hosts = {os.stat(f"/run/netns/{self.name}.{h}").st_ino: h for h in ("login", *self.nodes)}
+        self._hosts = {}
+        self._watch("login", *self.nodes)
         return self
+
+    def boot_other_cluster(self):
+        super().boot_other_cluster()
+        self._watch("other")
+
+    def _watch(self, *hosts):
+        self._hosts.update({os.stat(f"/run/netns/{self.name}.{host}").st_ino: host for host in hosts})
 
     def __exit__(self, *_):
         with self._mounts:
@@ -76,6 +84,19 @@ class Site(Lab):
         return self.root(
             "login", "squeue", "-h", "-t", "PD,R", "-o", "Slurm job %i %T %r"
         ).stdout.splitlines()
+
+    @contextlib.contextmanager
+    def failing(self, calls, error):
+        """Make these system calls fail behind `self.cached`, on every host. Gives a count of the failures."""
+        servers = [process.pid for process in self.processes(user=0) if process.command.startswith("bindfs ")]
+        trace = self.dir / "log/failures.log"
+        trace.write_text("")
+        options = ["-f", "-qq", "-o", trace, "-e", f"trace={calls}", "-e", f"inject={calls}:error={error}"]
+        with subprocess.Popen(["strace", *options, *(f"--attach={pid}" for pid in servers)]) as tracer:
+            try:
+                yield lambda: trace.read_text().count("(INJECTED)")
+            finally:
+                tracer.terminate()
 
     def is_down(self, node):
         return "down" in self.root("login", "sinfo", "-h", "-n", node, "-o", "%T", check=False).stdout

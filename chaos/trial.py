@@ -9,11 +9,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import images, wait_until
+from support import images, tools, wait_until
 from support.cluster import Cluster
 
 from chaos import checks, faults
-from chaos.scenario import SSH, Scenario
+from chaos.scenario import MAX_RUNNING, SSH, Scenario
 
 NAME = "chaos"
 PATIENCE = 120  # for any one command, once the fault is healed
@@ -50,6 +50,7 @@ class Trial:
         self.notes = []
         self.cleanup = contextlib.ExitStack()
         self._commands = {}  # each one's words
+        self._before_rerun = None  # the commands that had ended by then
         self._gatekeeper = None
 
     def run(self, keep=None):
@@ -60,7 +61,9 @@ class Trial:
             self._prepare()
             self.client = self.spawn("run", "job.yaml", "--on", "lab")
             self._await_moment()
-            struck = self.strike(self)
+            # A job that was refused, or that ended by itself, is no test of anything.
+            under_way = self.ledger() if self.scenario.moment == "over" else self.client.poll() is None
+            struck = bool(self.strike(self) and under_way)
             self.open_gate_soon()
             self._see_it_out()
             self._gather()
@@ -69,15 +72,16 @@ class Trial:
                 for number, folder in enumerate([self.seat.base, *self._roots()]):
                     with contextlib.suppress(OSError):
                         shutil.copytree(folder, keep / str(number), ignore=shutil.ignore_patterns("runtime"))
-            states = [":".join(filter(None, [r["state"], r["cause"]])) for r in self.evidence.records]
+            states = list(map(checks.describe, self.evidence.records))
             transcript = "\n".join(self.notes + [self._describe(command) for command in self._commands])
         return Outcome(self.scenario, struck, violations, states, time.monotonic() - began, transcript)
 
     # What a fault works with.
 
-    def spawn(self, command, *args):
+    def spawn(self, command, *args, host=None, under=()):
+        """`under` is a command that runs Muster's."""
         words = [command, *(args or [NAME]), *([] if command in ("clean", "logs") else ["--json"])]
-        started = self.seat.spawn(*words)
+        started = self.seat.start(*under, tools.VENV_BIN / "muster", *words, host=host)
         self._commands[started] = words
         self.cleanup.callback(started.close)
         return started
@@ -93,6 +97,10 @@ class Trial:
     def glance(self):
         """A `muster status` while things are broken."""
         return self.spawn("status")
+
+    def allow_rerun(self):
+        """From here on, a run that did not succeed may start again."""
+        self._before_rerun = [command for command in self._commands if command.poll() is not None]
 
     def choose(self, find):
         """The victim among what `find` gives, as soon as there is any. None if the run ends first."""
@@ -141,14 +149,17 @@ class Trial:
         if scenario.retries:
             job["retry"] = {"max": scenario.retries, "causes": _RETRIED, "backoff": "0.2s"}
         if scenario.runs > 1:
-            job["sweep"] = {"grid": {"point": list(range(scenario.runs))}, "max_running": 2}
-            job.setdefault("env", {})["POINT"] = "${{ point }}"
+            job["sweep"] = {"grid": {"point": list(range(scenario.runs))}, "max_running": MAX_RUNNING}
+            job["env"] = {"POINT": "${{ point }}"}
+        if scenario.fault == "late-node":
+            job["hooks"] = {"always": "echo $MUSTER_RUN >>hooks"}
         if scenario.container:
             job["container"] = {"image": images.for_podman(self.site, self.hosts), "runtime": "podman"}
         seat.write("clusters.yaml", json.dumps({"clusters": {"lab": cluster}}))
         seat.write("job.yaml", json.dumps(job))
         seat.write("work.sh", Path(__file__).with_name("work.sh").read_bytes())
         seat.write("ledger", "")
+        seat.write("hooks", "")
 
     def _await_moment(self):
         def until(sign):
@@ -174,11 +185,11 @@ class Trial:
         self.finish(self.client)
         evidence.must_succeed = self.harmless and (not scenario.fails or bool(scenario.retries))
         told = _records(self.client)
-        over = told and all(r["state"] in checks.FINAL for r in told) and not evidence.revivable
+        over = told and all(r["state"] in checks.FINAL for r in told) and self._before_rerun is None
         self._await_quiet(len(self.ledger()) if over else None)
         if scenario.rerun and not (evidence.hung or evidence.leftovers or evidence.must_succeed):
             evidence.attempts_allowed *= 2
-            evidence.revivable = True
+            self.allow_rerun()
             # A first attempt that is still to come fails, as the scenario says.
             tried = {entry.run for entry in self.ledger()}
             evidence.must_succeed = not scenario.fails or len(tried) == scenario.runs
@@ -206,6 +217,7 @@ class Trial:
     def _gather(self):
         evidence = self.evidence
         evidence.ledger = self.ledger()
+        evidence.hooks = (self.seat.path / "hooks").read_text().split()
         status = self.glance()
         attempts = sorted({entry.attempt for entry in evidence.ledger})
         logs = [self.spawn("logs", NAME, "--attempt", str(attempt)) for attempt in attempts]
@@ -219,6 +231,8 @@ class Trial:
             evidence.messages[f"command {number}, {words[0]}"] = command.stderr
             if words[0] in ("run", "wait") and command.poll() == 0:
                 evidence.successes.append(" ".join(words))
+        if self._before_rerun is not None:
+            evidence.before_rerun = [record for command in self._before_rerun for record in _records(command)]
         for path in self.files("*.log") + self.files("*.out"):
             evidence.messages[str(path)] = path.read_text(errors="replace")
 
@@ -238,7 +252,12 @@ class Trial:
         site = self.site
         for process in site.processes():
             process.signal(signal.SIGKILL)
-        if self.scenario.backend == "slurm" or self.scenario.fault in ("power-off", "cut-off"):
+        if self.scenario.backend == "slurm" or self.scenario.fault in (
+            "power-off",
+            "cut-off",
+            "late-node",
+            "io-errors",
+        ):
             site.reset()
         if any("container" in leftover for leftover in self.evidence.leftovers):
             for node in site.nodes:

@@ -11,6 +11,7 @@ from chaos.trial import Trial
 
 SUCCEEDED = {"id": "r", "state": "succeeded", "cause": None, "evidence": None, "attempts": 1}
 FAILED = {**SUCCEEDED, "state": "failed"}
+LOST = {**SUCCEEDED, "state": "lost"}
 
 
 def ledger(*lines):
@@ -24,7 +25,6 @@ SOUND = checks.Evidence(
     attempts_allowed=2,
     ledger=ledger("1 start 0", "1 said 1", "1 said 2", "1 said 3", "1 exit 0"),
     records=[SUCCEEDED],
-    sightings=[SUCCEEDED],
     logs="<r 1 0 1> <r 1 0 2> <r 1 0 3>",
 )
 OVERLAP = ledger("1 start 0", "2 start 0", "1 exit 0", "2 exit 0")
@@ -46,13 +46,21 @@ OVERLAP = ledger("1 start 0", "2 start 0", "1 exit 0", "2 exit 0")
         ({"logs": "<r 1 0 2> <r 1 0 3>", "unpiped": True, "records": [FAILED]}, "lost_lines"),
         ({"records": [{**SUCCEEDED, "state": "unknown"}]}, "no_final_state"),
         ({"records": []}, "no_final_state"),
-        ({"sightings": [FAILED, SUCCEEDED]}, "no_final_state"),
+        ({"cancelled": True}, "no_final_state"),
+        ({"hooks": ["r", "r"]}, "started_twice"),
+        ({"sightings": [FAILED, SUCCEEDED]}, "final_state_changed"),
+        ({"sightings": [FAILED, {**FAILED, "cause": "disk"}], "records": [FAILED]}, "final_state_changed"),
+        ({"sightings": [FAILED, SUCCEEDED], "before_rerun": [FAILED]}, None),
+        ({"before_rerun": [SUCCEEDED], "records": [FAILED]}, "final_state_changed"),
+        ({"records": [LOST]}, "lost_untouched"),
+        ({"records": [LOST], "reach": 1}, None),
         ({"hung": ["wait"]}, "no_final_state"),
         ({"late_starts": ledger("1 start 0")}, "no_final_state"),
         ({"records": [FAILED], "must_succeed": True}, "needless_failure"),
     ],
 )
 def test_a_check_fails_on_its_own_kind_of_evidence(change, broken):
+    change = {"sightings": change.get("records", SOUND.records), **change}
     assert list(checks.violations(dataclasses.replace(SOUND, **change))) == ([broken] if broken else [])
 
 
@@ -74,7 +82,22 @@ def test_a_trial_finds_real_damage(site):
         "left_behind",
         "lost_lines",
         "traceback",
+        "final_state_changed",
     }
+
+
+def test_a_trial_finds_a_run_that_was_lost_beyond_the_faults_reach(site):
+    def unconfessed(trial):
+        trial.site.off("node1")
+        trial.site.boot("node1")
+        return True
+
+    assert "lost_untouched" in Trial(site, Scenario("sabotage"), unconfessed).run().violations
+
+
+def test_a_fault_does_not_count_when_the_job_never_ran(site):
+    trial = Trial(site, Scenario("sabotage", per="no such thing"), lambda _: True)
+    assert not trial.run().struck
 
 
 def test_a_seed_gives_one_scenario_and_a_few_seeds_give_every_fault():

@@ -36,8 +36,7 @@ def assert_survived(outcome):
 
 @pytest.mark.parametrize("seed", SLICE)
 def test_a_slice_of_the_campaign(site, seed):
-    outcome = Trial(site, Scenario.from_seed(seed)).run()
-    assert not outcome.violations, outcome.transcript
+    assert_survived(Trial(site, Scenario.from_seed(seed)).run())
 
 
 @pytest.mark.parametrize("name", REGRESSIONS)

@@ -1,5 +1,1 @@
-"""Checkpoints: telling them from other output, and removing the old ones."""
-
-from muster.record.checkpoints import paths
-
-__all__ = ["paths"]
+"""Removing old checkpoints: each host surveys its disk, and the conductor decides for all of them."""
