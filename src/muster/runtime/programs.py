@@ -23,7 +23,6 @@ PROGRAMS = {
     "step": "muster.runtime.script.shim:main",
     "survey": "muster.runtime.ssh.survey:main",
     "tend": "muster.runtime.slurm.feeder:main",
-    "unload": "muster.runtime.transfer:main",
 }
 
 # The folder that holds the `muster` package: on a host, an unpacked archive.

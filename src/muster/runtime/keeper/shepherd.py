@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import os
 import signal
 import subprocess
@@ -16,7 +17,8 @@ import time
 from muster.record import files
 from muster.runtime import wire
 from muster.runtime.keeper import processes
-from muster.runtime.keeper.masking import Masker
+from muster.runtime.keeper.memory import OomCounter
+from muster.runtime.keeper.stream import Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +37,8 @@ class Shepherd:
     def __init__(self, job: Assignment, keeper: wire.Wire) -> None:
         self.job, self.keeper = job, keeper
         self.signals = wire.Signals(signal.SIGCHLD, signal.SIGTERM)
-        self.masker = Masker(job.secret_values)
+        self.stream = Stream(job)
+        self.oom = OomCounter()
         self.box: Box | None = None
         self.child: subprocess.Popen[bytes] | None = None
         self.log: int | None = None
@@ -65,7 +68,7 @@ class Shepherd:
             if self.children_remain or not processes.LINUX:
                 processes.kill_all(self._tree)
             self._pump(to_the_end=True)
-            self._write(self.masker.finish())
+            self._write(self.stream.finish())
             self.keeper.drain()
 
     def _start(self) -> None:
@@ -81,7 +84,7 @@ class Shepherd:
                 self.box = self._enclose()
             except ContainerError as error:
                 return self._refuse("container", str(error), 125)
-            self._write(self.masker.feed(f"muster: {self.box.note}\n".encode()))
+            self._write(self.stream.feed(f"muster: {self.box.note}\n".encode()))
             argv, environ = self.box.argv, self.box.environ
             workdir = workdir if os.path.isdir(workdir) else "/"  # it may exist only in the container
         elif not os.path.isdir(workdir):
@@ -118,7 +121,7 @@ class Shepherd:
         return enclose(self.job.container_request())
 
     def _refuse(self, cause: str, message: str, code: int) -> None:
-        self._write(self.masker.feed(os.fsencode(f"muster: {message}\n")))
+        self._write(self.stream.feed(os.fsencode(f"muster: {message}\n")))
         self.fault, self.code = (cause, message), code
 
     def _step(self, timeout: float = 3600) -> None:
@@ -214,9 +217,12 @@ class Shepherd:
             wire.wait([], 0.2, self.signals.descriptor)
             self._note_signals()
         self._pump(to_the_end=True)
-        end = self.job.record_end(
-            self.code, self.stopped or (SCHEDULER if self.terminated else None), self.fault
-        )
+        stopped = self.stopped or (SCHEDULER if self.terminated else None)
+        code, findings, words = (self.code, {}, b"") if stopped else self.stream.conclude(self.code)
+        self._write(words)
+        if kills := self.oom.kills():
+            code, findings = code or 128 + signal.SIGKILL, {**findings, "oom_kills": kills}
+        end = self.job.record_end(code, stopped, self.fault, **findings)
         self.keeper.send({"is": "end", "end": end})
 
     def _see_off_the_rest(self) -> None:
@@ -261,12 +267,12 @@ class Shepherd:
             self._take(data)
 
     def _take(self, data: memoryview) -> None:
-        self._write(self.masker.feed(bytes(data)) if self.job.secret_values else data)
+        self._write(self.stream.feed(data))
 
     def _write(self, data: bytes | memoryview) -> None:
         try:
             while data and self.log is not None:
-                data = data[os.write(self.log, data) :]
+                data = data[files.patiently(functools.partial(os.write, self.log, data)) :]
         except OSError as error:
             self.log = None
             self.fault = ("disk", f"cannot write {self.job.log}: {error.strerror}")

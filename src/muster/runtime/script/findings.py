@@ -25,20 +25,23 @@ def requeue_request(folder: str) -> str:
     return f"{folder}/requeue"
 
 
-def note_hidden_failure(folder: str, message: str) -> None:
-    files.write_json(f"{folder}/hidden.json", {"message": message})
+def note_hidden_failure(folder: str, fields: dict[str, str]) -> None:
+    files.write_json(f"{folder}/hidden.json", fields)
+
+
+def hidden_failure(attempt: AttemptFolder) -> dict[str, str]:
+    """Fields for the script's `TaskEnd`."""
+    return files.read_json(f"{folder_in(attempt)}/hidden.json") or {}
 
 
 def amended(verdict: Verdict, attempt: AttemptFolder, batch_host: str) -> Verdict:
-    if os.path.exists(requeue_request(folder_in(attempt))):
+    if files.exists(requeue_request(folder_in(attempt))):
         return verdict_for("preempted", "the script requeued its own job")
-    if verdict.host == batch_host:
-        verdict = located(verdict, _tail(attempt.log("job")))
-    hidden = files.read_json(f"{folder_in(attempt)}/hidden.json")
-    if not hidden or hidden["message"] in (verdict.evidence or ""):
-        return verdict
-    evidence = f"{verdict.evidence} ({hidden['message']})" if verdict.evidence else hidden["message"]
-    return dataclasses.replace(verdict, evidence=evidence)
+    end = files.read_json(attempt.end("job")) or {}
+    in_the_shell = end.get("oom_kills") or end.get("hidden_output") is not None
+    return (
+        verdict if in_the_shell or verdict.host != batch_host else located(verdict, _tail(attempt.log("job")))
+    )
 
 
 def located(verdict: Verdict, log: str) -> Verdict:

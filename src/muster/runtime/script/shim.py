@@ -15,10 +15,10 @@ from collections.abc import Mapping
 
 from muster.record import files
 from muster.runtime import programs
-from muster.runtime.script.outline import fingerprint
-from muster.runtime.script.steps import Step
+from muster.runtime.script.steps import Step, fingerprint
+from muster.runtime.shell.reports import prologue
+from muster.runtime.shell.tasks import SWITCH
 
-SWITCH = "MUSTER_CHECK_STEPS"
 _LINES = "MUSTER_SCRIPT_LINES"
 _LIBRARIES = "MUSTER_SCRIPT_LIBRARIES"
 _KILLERS = ("scancel", "pkill", "killall")
@@ -27,7 +27,7 @@ NOTICES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _PR_SET_PDEATHSIG = 1
 
 
-def install(folder: str, requeue: str, env: Mapping[str, str]) -> dict[str, str]:
+def install(folder: str, requeue: str, env: Mapping[str, str], reports: bool) -> dict[str, str]:
     """Write the stand-ins under `folder`, and return the environment in which a script finds them."""
     files.make_folder(f"{folder}/bin")
     files.make_folder(f"{folder}/steps")
@@ -46,12 +46,14 @@ def install(folder: str, requeue: str, env: Mapping[str, str]) -> dict[str, str]
             body = f'echo >>{shlex.quote(folder)}/kills; exec {shlex.quote(real)} "$@"'
             _write_program(f"{folder}/bin/{name}", body)
     if real := shutil.which("scontrol", path=path):
-        # Muster's jobs cannot be requeued. The wrapper ends the attempt instead, and a retry follows.
+        # The wrapper ends the attempt first, so that it is on record. The conductor then requeues the job.
         _write_program(
             f"{folder}/bin/scontrol",
             'case "$*" in "requeue $SLURM_JOB_ID" | "requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID")\n'
             f'  : >{shlex.quote(requeue)}; exit;;\nesac\nexec {shlex.quote(real)} "$@"',
         )
+    if not reports:
+        return {**env, "PATH": f"{folder}/bin:{path}"}
     with open(
         f"{folder}/prologue", "w", encoding="utf-8", errors="surrogateescape", opener=files.opener
     ) as file:
@@ -60,19 +62,19 @@ def install(folder: str, requeue: str, env: Mapping[str, str]) -> dict[str, str]
 
 
 def _prologue(srun: str, has_slurm: bool, earlier: str | None) -> str:
-    """Bash reads this before the script. Its trap notes each command's line, and keeps `$_` as it was."""
+    """Bash reads this before the script. Its trap also notes each command's line for the stand-in."""
     # Hashing outlasts a script that resets its PATH. A function would too, but would change what `$!` names.
     pin = f"hash -p {shlex.quote(srun)} srun || :; " if has_slurm else ""
     note = f'[[ ${{BASH_SOURCE-}} != "$0" ]] || {_LINES}="$LINENO ${{BASH_LINENO[*]-}}"'
-    trap = f'{{ _muster_last=$_; {note}; {pin}: "$_muster_last"; }} 2>/dev/null'
     lines = [f'BASH_ENV={shlex.quote(earlier)}; . "$BASH_ENV" || :' if earlier else "unset BASH_ENV"]
     if not has_slurm:
         lines.append(
             f'command_not_found_handle() {{ [[ $1 != srun ]] || exec {shlex.quote(srun)} "${{@:2}}"; '
             'echo "$0: $1: command not found" >&2; return 127; }'
         )
-    lines += [f"export {_LINES}=", "set -o functrace", f"trap {shlex.quote(trap)} DEBUG"]
-    return "{\n" + "\n".join(lines) + "\n} 2>/dev/null\n"
+    # An EXIT trap makes bash report how the last command ended.
+    lines += [f"export {_LINES}=", "[[ $(trap -p EXIT) ]] || trap '{ :; } 2>/dev/null' EXIT"]
+    return "{\n" + "\n".join(lines) + "\n} 2>/dev/null\n" + prologue(f"{note}; {pin}")
 
 
 def _write_program(path: str, body: str) -> None:
@@ -90,7 +92,8 @@ def main(args: list[str]) -> int:
         env["LD_LIBRARY_PATH"] = libraries[1:]
     lines = [int(line) for line in re.findall(r"[1-9][0-9]*", env.pop(_LINES, ""))]
     step = Step([*map(fingerprint, args)], lines, time.time(), logs=_log_patterns(args))
-    step.setting = fingerprint(repr(sorted(item for item in env.items() if item[0] not in ("_", "SHLVL"))))
+    lasting = sorted(item for item in env.items() if not item[0].startswith(("_", "SHLVL")))
+    step.setting = fingerprint(repr(lasting))
     record = f"{folder}/steps/{os.urandom(8).hex()}.json"
     step.save(record)
 

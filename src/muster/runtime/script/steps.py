@@ -1,13 +1,15 @@
-"""The record of a script's `srun` calls, and the rule for which of them fail the run."""
+"""The record of a script's `srun` calls, and which of them fails the run."""
 
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from muster.record import codec, files
-from muster.runtime.script.outline import Outline
+from muster.runtime.shell.outline import Command, Outline
+from muster.runtime.shell.recovery import Execution, reactions_to, recovered
 
 
 @dataclass
@@ -25,6 +27,10 @@ class Step:
         files.write_json(path, codec.encode(self))
 
 
+def fingerprint(word: str) -> int:
+    return zlib.crc32(os.fsencode(word))
+
+
 def load(folder: str) -> list[Step]:
     records = (files.read_json(f"{folder}/{name}") for name in os.listdir(folder) if name[0] != ".")
     return sorted((codec.decode(Step, record) for record in records if record), key=lambda step: step.started)
@@ -33,26 +39,35 @@ def load(folder: str) -> list[Step]:
 def hidden_failure(steps: Sequence[Step], outline: Outline) -> Step | None:
     """The first step to fail that the script neither stopped nor recovered from."""
     failed = [step for step in steps if step.exit_code and not step.excused]
-    hidden = [step for step in failed if not _was_recovered(step, steps, outline)]
-    return min(hidden, key=lambda step: step.ended or 0.0, default=None)
+    good = [step for step in steps if failed and not step.exit_code and step.ended is not None]
+    # Steps are known by line, so on a line with equal calls a success may be the last of them.
+    successes = [_execution(step, outline, choice) for step in good for choice in (0, -1)]
+    for step in sorted(failed, key=lambda step: step.ended or 0.0):
+        execution = _execution(step, outline, 0)
+        if not recovered(execution, reactions_to(execution.places), successes):
+            return step
+    return None
 
 
-def _was_recovered(step: Step, steps: Sequence[Step], outline: Outline) -> bool:
-    lines = step.lines or outline.likely_lines(step.args)
-    reactions = [reaction for line in lines if (reaction := outline.reaction(line, step.args))]
-    if any(reaction.ignores for reaction in reactions):
-        return True
-    for later in steps:
-        if later.exit_code or later.ended is None or later.started < (step.ended or 0.0):
-            continue
-        later_lines = later.lines or outline.likely_lines(later.args)
-        # An untested step in a loop that comes round again is the next piece of work, not a second try.
-        is_repeat = (later.args, later.setting) == (step.args, step.setting)
-        if is_repeat and (reactions or later_lines != lines):
-            return True
-        for reaction in reactions:
-            if any(line in reaction.fallback for line in later_lines):
-                return True
-            if reaction.retries and later_lines == lines:
-                return True
-    return False
+def _execution(step: Step, outline: Outline, choice: int) -> Execution:
+    if step.lines:
+        calls = [_best_matches(outline.at(line), step) for line in step.lines]
+    else:  # the shell could not say where
+        calls = [_best_matches([*filter(_calls_srun, outline.commands)], step)[:1]]
+    places = [equals[choice] for equals in calls if equals]
+    return Execution(places, (*step.args, step.setting), step.started, step.ended or 0.0)
+
+
+def _best_matches(commands: list[Command], step: Step) -> list[Command]:
+    """The sruns with the most words in common with the step. Without any, calls like the line's first."""
+
+    def shared(call: Command) -> int:
+        return sum(fingerprint(word.strip("'\"")) in step.args for word in call.words)
+
+    calls = [*filter(_calls_srun, commands)] or [c for c in commands if c.words[0] == commands[0].words[0]]
+    best = max(map(shared, calls), default=0)
+    return [call for call in calls if shared(call) == best]
+
+
+def _calls_srun(command: Command) -> bool:
+    return any(os.path.basename(word) == "srun" for word in command.words)

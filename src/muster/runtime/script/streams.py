@@ -7,13 +7,18 @@ import getpass
 import glob
 import os
 import re
+import selectors
 import socket
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+
+from muster.runtime.keeper.masking import Masker
+from muster.runtime.shell.output import file_tail
+from muster.runtime.shell.watch import Watch
 
 _FIELD = re.compile(r"%([0-9]*)([%AabJjNnrstux])")
 _NO_ARRAY_TASK = "4294967294"
-_TAIL_BYTES = 16_384
+_TASK_FAILED = re.compile(rb"srun: error: \S+ tasks? [\d,-]+: Exited with exit code (\d+)")
 _MAX_TAILS = 16
 
 
@@ -67,9 +72,40 @@ def show_tails(patterns: Iterable[str], since: float) -> None:
     # A minute's allowance for the file server's clock.
     recent = [path for path in paths if os.path.isfile(path) and os.path.getmtime(path) >= since - 60]
     for path in sorted(recent, key=os.path.getmtime)[-_MAX_TAILS:]:
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            skipped = file.seek(max(0, os.path.getsize(path) - _TAIL_BYTES))
-            tail = file.read(_TAIL_BYTES)
-            tail = tail.partition(b"\n")[2] if skipped else tail
-            if tail and b"\0" not in tail:
-                write_all(sys.stdout.fileno(), b"\nmuster: the end of %s:\n%s" % (os.fsencode(path), tail))
+        if (tail := file_tail(path)) and b"\0" not in tail:
+            write_all(sys.stdout.fileno(), b"\nmuster: the end of %s:\n%s" % (os.fsencode(path), tail))
+
+
+class Copier:
+    """Copies the script's output to its files and to the run's log, with secrets masked."""
+
+    def __init__(self, watch: Watch, secrets: list[str]) -> None:
+        self._watch, self._secrets = watch, secrets
+        self.reported = 0  # the highest exit code that an srun has reported
+
+    def copy(self, files: dict[int, int], has_ended: Callable[[], bool]) -> None:
+        """From each pipe to its file until the script ends, whatever it leaves running. Stderr is last."""
+        *_, stderr = files
+        maskers = {pipe: Masker(self._secrets) for pipe in files}
+        with selectors.DefaultSelector() as selector:
+            for pipe in files:
+                selector.register(pipe, selectors.EVENT_READ)
+            last_round = False
+            while selector.get_map() and not last_round:
+                last_round = has_ended()
+                for pipe in sorted(key.fd for key, _ in selector.select(0 if last_round else 0.1)):
+                    data = os.read(pipe, 1 << 20)  # all that a pipe can hold
+                    if not data:
+                        selector.unregister(pipe)
+                    data = self._watch.feed(data, has_reports=pipe == stderr)
+                    self._write(files[pipe], maskers[pipe].feed(data))
+        for pipe, masker in maskers.items():
+            rest = self._watch.finish() if pipe == stderr else b""
+            self._write(files[pipe], masker.feed(rest) + masker.finish())
+
+    def _write(self, file: int, data: bytes) -> None:
+        # A full disk must not kill the script: under Slurm its own writes would merely fail.
+        with contextlib.suppress(OSError):
+            write_all(file, data)
+        write_all(sys.stdout.fileno(), data)
+        self.reported = max([self.reported, *map(int, _TASK_FAILED.findall(data))])

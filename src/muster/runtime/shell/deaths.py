@@ -1,0 +1,149 @@
+"""Whether a command that failed has died, or has merely answered no."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+
+from muster.runtime.shell.output import file_tail, tracebacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from muster.runtime.shell.commands import Call
+    from muster.runtime.shell.output import Output, Traceback
+
+# SIGPIPE is how a pipeline ends early. The statuses of SIGHUP and SIGALRM are also git's and `read`'s own.
+_STOPS = {128 + signal.Signals[f"SIG{name}"] for name in ("INT", "QUIT", "TERM", "USR1", "USR2")}
+_CRASHES = {
+    128 + signal.Signals[f"SIG{name}"]
+    for name in ("ILL", "TRAP", "ABRT", "BUS", "FPE", "SEGV", "XCPU", "XFSZ", "SYS")
+}
+_KILLED, _TIMED_OUT = 128 + signal.SIGKILL, 124
+_NOT_STARTED = (126, 127)
+_STOPPED_BY = ("KeyboardInterrupt", "SignalException", "CancelledError", "SystemExit")
+_PROBES_END_IN = (
+    *("ImportError", "ModuleNotFoundError", "PackageNotFoundError", "AssertionError"),
+    *("ConnectionRefusedError", "URLError"),
+)
+# Uncaught errors without Python's header: its own syntax errors, then Java, Rust, Go, Node, Julia and R.
+_UNCAUGHT = (
+    rb'(?m)^(?:(?:Syntax|Indentation|Tab)Error: |Exception in thread "main"|thread .main.* panicked|panic: '
+    rb"|Node\.js v\d|ERROR: LoadError|Execution halted)"
+)
+_NEVER_BEGAN = rb"(?m)^\S+: (?:can't open file|No module named|error: )"
+_PRINTS_WHAT_IT_CATCHES = rb"(?ms)^ {0,4}except\b.*(?:print_exc|format_exc|\.exception\(|exc_info)"
+
+
+class Death:
+    def __init__(self, call: Call, status: int, output: bytes, traceback: Traceback | None = None) -> None:
+        self.call, self.status, self.output, self.traceback = call, status, output, traceback
+        self.file: str | None = None  # where `output` is from, if not the task's log
+        self.certain = True  # else it counts only when the script does not test the status
+
+    @property
+    def by_signal(self) -> bool:
+        return self.status in (*_STOPS, *_CRASHES, _KILLED)
+
+    @property
+    def was_meant(self) -> bool:
+        """Whether the script stopped it, or stopped reading from it."""
+        call, sent = self.call, self.call.signalled
+        exception = self.traceback.exception if self.traceback else None
+        if call.program.is_timed and self.status in (_TIMED_OUT, _KILLED, *_STOPS):
+            return True
+        if call.then == "|" and (exception == "BrokenPipeError" or self.status == 128 + signal.SIGPIPE):
+            return True
+        if call.waited_at and self.status in _STOPS and call.outline and "trap " in call.outline.text:
+            return True  # the status is that of a `wait` which a trap interrupted
+        if not sent:
+            return False
+        if self.status in _STOPS or (
+            self.status == _KILLED and (sent.outright or call.program.name == "srun")
+        ):
+            return True
+        came_later = self.file or not self.traceback or self.traceback.position >= sent.position
+        return exception in _STOPPED_BY or bool(sent.aimed and came_later and not self.by_signal)
+
+    @property
+    def is_probe(self) -> bool:
+        """Such as `python -c 'import x'`. Its death is an answer, if the script tests for it."""
+        asks = self.call.program.is_inline and re.search(r"\b(import|assert) ", self.call.report.text)
+        return bool(asks and self.traceback and self.traceback.exception in _PROBES_END_IN)
+
+
+def of_failed(call: Call, log: Output) -> Death | None:
+    """For a call that has just ended with a status other than 0."""
+    assert call.status
+    path, own = _own_file(call)
+    if own is not None:
+        found, output = list(tracebacks(own)), own
+    else:
+        found = log.tracebacks(call.started[0], call.ended[0])
+        found = [traceback for traceback in found if is_from(traceback, call)] or found
+        output = log.tail(call.started[0], call.ended[0])
+    fatal = [traceback for traceback in found if traceback.may_be_fatal]
+    found = fatal or found
+    death = Death(call, call.status, output, found[-1] if found else None)
+    death.file = path if own is not None else None
+    if own is None and (call.in_background or (found and found[-1].text.strip() not in output)):
+        death.output = b"".join(traceback.text for traceback in found[-16:])  # without the others' output
+
+    program = call.program
+    if death.by_signal:
+        return None if program.name in ("exit", "return") else death
+    if program.name == "srun" or (program.is_work and (fatal or re.search(_UNCAUGHT, output))):
+        return death
+    death.certain = False
+    never_began = call.status in _NOT_STARTED or re.search(_NEVER_BEGAN, output)
+    unseen = call.status == 1 and own is None and not _is_logged(call)  # 1 is an uncaught exception's
+    return death if program.is_python and (found or never_began or unseen) else None
+
+
+def in_own_file(call: Call) -> Death | None:
+    """For a call whose status is not known. A file that it appends to may hold an earlier run's death."""
+    path, own = _own_file(call)
+    found = list(tracebacks(own)) if own and ">>" not in call.report.text else []
+    if not (own and found and was_uncaught(found[-1], call)):
+        return None
+    death = Death(call, 1, own, found[-1])
+    death.file = path
+    return death
+
+
+def was_uncaught(traceback: Traceback, call: Call) -> bool:
+    """Whether this traceback by itself shows that the call died."""
+    if not (traceback.may_be_fatal and is_from(traceback, call)):
+        return False
+    if traceback.file.startswith("<"):
+        source = os.fsencode(call.outline.text if call.outline else "")
+    else:
+        source = file_tail(os.path.join(call.report.folder, traceback.file)) or b""
+    return traceback.exception == "ChildFailedError" or not re.search(_PRINTS_WHAT_IT_CATCHES, source)
+
+
+def is_from(traceback: Traceback, call: Call) -> bool:
+    """Whether the command can have started the program in which the traceback begins."""
+    program, file = call.program, os.path.basename(traceback.file)
+    if "runpy" in file:
+        return " -m " in call.report.text
+    if file.startswith("<"):
+        return program.is_inline
+    unnamed = "$" in program.name or (program.is_python and not program.script and "$" in call.report.text)
+    return unnamed or file in re.findall(r"[\w.-]+", call.report.text)
+
+
+def _own_file(call: Call) -> tuple[str, bytes | None]:
+    path = os.path.join(call.report.folder, call.report.target)
+    return path, file_tail(path) if call.report.target not in ("", "-", "&1") else None
+
+
+def _is_logged(call: Call) -> bool:
+    """Whether its stderr surely reaches the task's log."""
+    if call.report.target != "&1" or not call.place:
+        return not call.report.target
+    pipeline = call.place.joined("|")
+    later = pipeline[pipeline.index(call.place) + 1 :]
+    return not call.origin and all(
+        command.words[:1] == ["tee"] and ">" not in command.text for command in later
+    )

@@ -1,0 +1,102 @@
+"""What is kept of a shell's output, and the tracebacks in it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+TAIL = 1 << 15  # of a command's output, for the diagnosis
+
+_HEADER = b"Traceback (most recent call last):"
+_WORTH_KEEPING = (_HEADER, b"Killed", b"Segmentation fault", b"Aborted", b"Bus error")
+_BLOCK, _RECENT_BLOCKS, _KEPT_BLOCKS = 1 << 15, 8, 128
+_FRAME = rb'File "([^"\n]*)", line \d+, in (\S+)'
+_EXCEPTION = rb"(?m)^(?:\S*\[\w+\]: ?|\d+: )?([A-Za-z_][\w.]*)(?::.*)?\r?$"
+_REPORT_OF_RANKS = rb"(?s).{0,16000}?Root Cause.*?\n=+\n"  # follows torchrun's ChildFailedError
+
+
+class Traceback:
+    def __init__(self, position: int, before: bytes, text: bytes) -> None:
+        """`text` starts with its first line, and may go on past its last."""
+        self.position = position
+        frame, last = re.search(_FRAME, text), re.search(_EXCEPTION, text)
+        self.file = os.fsdecode(frame[1]) if frame else ""
+        self.exception = last[1].decode().rpartition(".")[2] if last else ""
+        end = last.end() if last else len(text)
+        # One that was caught starts at the function that caught it. Hydra catches everything, and exits.
+        from_the_top = bool(frame and frame[2] in (b"<module>", b"_run_module_as_main"))
+        self.may_be_fatal = from_the_top or b"HYDRA_FULL_ERROR" in text[end : end + 300]
+        ranks = re.match(_REPORT_OF_RANKS, text[end:]) if self.exception == "ChildFailedError" else None
+        self.text = before + text[: end + (ranks.end() if ranks else 0)] + b"\n"
+
+
+def tracebacks(data: bytes, offset: int = 0) -> Iterator[Traceback]:
+    start = data.find(_HEADER)
+    while start >= 0:
+        following = data.find(_HEADER, start + 1)
+        before = data[data.rfind(b"\n", 0, start) + 1 : start][-200:]
+        end = min(start + TAIL, following if following >= 0 else len(data))
+        yield Traceback(offset + start, before, data[start:end])
+        start = following
+
+
+class Output:
+    """The end of a stream, and those earlier parts of it that tell of a death. Positions count bytes."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._recent: deque[tuple[int, bytearray]] = deque([(0, bytearray())])
+        self._kept: deque[tuple[int, bytearray]] = deque(maxlen=_KEPT_BLOCKS)
+        self._keep_next = False
+
+    def add(self, data: bytes) -> None:
+        for at in range(0, len(data), _BLOCK):
+            if len(self._recent[-1][1]) >= _BLOCK:
+                self._recent.append((self.size + at, bytearray()))
+            self._recent[-1][1].extend(data[at : at + _BLOCK])
+            if len(self._recent) > _RECENT_BLOCKS:
+                self._retire(*self._recent.popleft())
+        self.size += len(data)
+
+    def _retire(self, position: int, block: bytearray) -> None:
+        seam = block[-len(_HEADER) :] + self._recent[0][1][: len(_HEADER)]
+        tells = any(sign in block or sign in seam for sign in _WORTH_KEEPING)
+        if tells or self._keep_next:
+            self._kept.append((position, block))
+        self._keep_next = tells
+
+    def parts(self, start: int, end: int) -> list[tuple[int, bytes]]:
+        """What is left of this stretch, in unbroken parts with their positions."""
+        parts: list[tuple[int, bytes]] = []
+        for position, block in (*self._kept, *self._recent):
+            if data := bytes(block[max(start - position, 0) : max(end - position, 0)]):
+                if parts and parts[-1][0] + len(parts[-1][1]) == position:
+                    parts[-1] = (parts[-1][0], parts[-1][1] + data)
+                else:
+                    parts.append((max(position, start), data))
+        return parts
+
+    def tail(self, start: int, end: int) -> bytes:
+        data = b"".join(data for _, data in self.parts(max(start, end - TAIL), end))
+        return data if end - start <= TAIL else data.partition(b"\n")[2]
+
+    def tracebacks(self, start: int, end: int) -> list[Traceback]:
+        return [found for position, data in self.parts(start, end) for found in tracebacks(data, position)]
+
+
+def file_tail(path: str) -> bytes | None:
+    """Whole lines, so that no secret is cut before it is masked. None if there is no such file here."""
+    try:
+        if not os.path.isfile(path):
+            return None
+        with open(path, "rb") as file:
+            skipped = file.seek(max(0, os.path.getsize(path) - TAIL))
+            data = file.read(TAIL)
+    except (OSError, ValueError):
+        return None
+    return data.partition(b"\n")[2] if skipped else data

@@ -1,0 +1,192 @@
+"""Follows one shell through its output, and names the first death that it did not recover from."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import signal
+import time
+
+from muster.runtime.keeper.masking import mask
+from muster.runtime.shell import deaths
+from muster.runtime.shell.commands import Signalled, Tracker
+from muster.runtime.shell.output import Output
+from muster.runtime.shell.programs import KILL
+from muster.runtime.shell.recovery import Execution, reactions_to, recovered
+from muster.runtime.shell.reports import Separator
+from muster.runtime.shell.tasks import SWITCH
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from muster.runtime.shell.commands import Call
+    from muster.runtime.shell.deaths import Death
+    from muster.runtime.shell.outline import Command, Outline
+
+_KEPT = 100  # of the first failures, and of the last
+_SIGNALS = {b"Killed": "KILL", b"Segmentation fault": "SEGV", b"Aborted": "ABRT", b"Bus error": "BUS"}
+# How bash, with the process id, and dash say that a child was killed.
+_NOTICE = rb"(?m)(?:: line \d+: +(\d+) |^)(%s)(?(1)|(?: \(core dumped\))?$)" % b"|".join(_SIGNALS)
+
+
+class Hidden:
+    """A failure that a shell hid by exiting 0."""
+
+    def __init__(self, status: int, message: str, death: Death | None = None, when: float = 0.0) -> None:
+        self.status, self.message, self.death, self.when = status, message, death, when
+
+    def fields(self, secrets: list[str]) -> dict[str, str]:
+        """For the task's `TaskEnd`."""
+        fields = {"hidden": self.message}
+        if self.death:
+            fields["hidden_output"] = os.fsdecode(self.death.output)
+        return {name: mask(text, secrets) for name, text in fields.items()}
+
+
+class Watch:
+    def __init__(self, outline: Outline, folder: str, source: str = "", judges_srun: bool = True) -> None:
+        """`source` is the file that the shell runs, if it is not `bash -c`."""
+        self._outline, self._folder, self._judges_srun = outline, folder, judges_srun
+        self._tracker = Tracker({source: outline}, self._on_end)
+        self._log = Output()
+        self._separator = Separator()
+        self._successes: dict[tuple[Command, ...], Execution] = {}  # the last at each place
+        self._failures: list[tuple[Call, Death | None, float]] = []
+
+    def feed(self, data: bytes, has_reports: bool = True) -> bytes:
+        """Take a piece of the shell's output, and return it without the reports."""
+        pieces = []
+        for piece in self._separator.feed(data) if has_reports else [data]:
+            if isinstance(piece, bytes):
+                pieces.append(piece)
+                self._log.add(piece)
+            else:
+                with contextlib.suppress(ValueError, IndexError):  # another writer cut the report in two
+                    self._tracker.take(piece, self._log.size)
+        return b"".join(pieces)
+
+    def finish(self) -> bytes:
+        return self._separator.finish()
+
+    def hidden_failure(self) -> Hidden | None:
+        """To be asked once the shell has exited 0."""
+        tracker = self._tracker
+        if not tracker.now[1]:
+            tracker.guess(self._outline, self._folder)
+        self._end_killed_jobs()
+        tracker.finish(self._log.size)
+        found = [*self._among_failed(), *self._among_unknown()]
+        if not found:
+            return None
+        death, when = min(found, key=lambda pair: self._position(pair[0]))
+        return Hidden(death.status, _message(death), death, when)
+
+    def words_on(self, hidden: Hidden) -> bytes:
+        """What to add to the task's log."""
+        words = b"" if self._log.tail(self._log.size - 1, self._log.size) in (b"", b"\n") else b"\n"
+        death = hidden.death
+        if death and death.file and death.output and b"\0" not in death.output:
+            words += b"muster: the end of %s:\n%s\n" % (os.fsencode(death.file), death.output.rstrip(b"\n"))
+        return words + os.fsencode(f"muster: {hidden.message}\n")
+
+    def _on_end(self, call: Call) -> None:
+        if not call.status:
+            if call.program.is_work:
+                self._successes[tuple(call.places)] = _execution(call)
+        elif call.program.is_work or call.status > 128:
+            death = deaths.of_failed(call, self._log)
+            if death or call.program.is_python:
+                self._failures.append((call, death, time.time()))
+                del self._failures[_KEPT:-_KEPT]
+
+    def _end_killed_jobs(self) -> None:
+        """A job that the script never waited for has no status, but the shell says so when one is killed."""
+        for process, status in self._notices():
+            self._tracker.end_job(process, status)
+
+    def _notices(self) -> Iterator[tuple[str, int]]:
+        for _, data in self._log.parts(0, self._log.size):
+            for process, words in re.findall(_NOTICE, data):
+                yield process.decode(), 128 + signal.Signals[f"SIG{_SIGNALS[words]}"]
+
+    def _among_failed(self) -> Iterator[tuple[Death, float]]:
+        for call, death, when in self._failures:
+            if call.status == 1 and call.report.target and not (death and (death.traceback or death.file)):
+                # Behind a `tee`, the traceback may arrive after the shell's next report.
+                late = self._log.tracebacks(call.started[0], self._log.size)
+                if first := next((t for t in late if t.may_be_fatal and deaths.is_from(t, call)), None):
+                    death = deaths.Death(call, 1, first.text, first)
+            if death and self._counts(death):
+                yield death, when
+
+    def _among_unknown(self) -> Iterator[tuple[Death, float]]:
+        """Without a status only the output tells. It counts unless it may be from an excused command."""
+        calls = [*self._tracker.running.values(), *self._tracker.guessed]
+        for call in calls:
+            call.ended = call.started
+        choices = [[death] for call in calls if (death := deaths.in_own_file(call))]
+        failed = [call for call, _, _ in self._failures]
+        for traceback in self._log.tracebacks(0, self._log.size) if calls else ():
+            at = traceback.position
+            if not any(c.started[0] <= at < c.ended[0] and deaths.is_from(traceback, c) for c in failed):
+                suspects = [c for c in calls if c.started[0] <= at and deaths.was_uncaught(traceback, c)]
+                choices.append([deaths.Death(call, 1, traceback.text, traceback) for call in suspects])
+        pythons = [call for call in self._tracker.guessed if call.program.is_python]
+        for process, status in self._notices() if pythons else ():
+            choices.append([deaths.Death(call, status, b"") for call in pythons if not process])
+        return ((choice[0], time.time()) for choice in choices if choice and all(map(self._counts, choice)))
+
+    def _counts(self, death: Death) -> bool:
+        call = death.call
+        unchecked = any(not c.report.checked or f"{SWITCH}=0" in c.report.text for c in (call, *call.callers))
+        if unchecked or (call.program.name == "srun" and not self._judges_srun):
+            return False
+        call.signalled = call.signalled or self._unreported_kill(call)
+        reactions = reactions_to([*call.places, *call.waited_at])
+        if death.was_meant or (reactions and (death.is_probe or not death.certain)):
+            return False
+        return not recovered(_execution(call), reactions, [*self._successes.values(), *self._assumed(call)])
+
+    def _unreported_kill(self, call: Call) -> Signalled | None:
+        """Bash does not say what a trap runs, and other shells say nothing."""
+        text = call.outline.text if call.outline else ""
+        if call in self._tracker.guessed or (call.in_background and "trap " in text):
+            kills = [found[0] for found in re.finditer(rf"{KILL}.*", text)]
+            return Signalled(" ".join(kills), 0, aimed=False) if kills else None
+        return None
+
+    def _assumed(self, failed: Call) -> Iterator[Execution]:
+        """Without reports, whatever the script would try next is taken to have succeeded."""
+        guessed = self._tracker.guessed
+        for call in guessed[guessed.index(failed) :] if failed in guessed else ():
+            work = _execution(call).work if call is not failed else None
+            yield Execution(call.places, work, math.inf, math.inf)
+
+    def _position(self, death: Death) -> int:
+        if death.traceback and not death.file:
+            return death.traceback.position
+        return death.call.ended[0]
+
+
+def _execution(call: Call) -> Execution:
+    work = tuple((each.report.text, each.setting) for each in (call, *call.callers))
+    return Execution(call.places, work, call.started[1], call.ended[1])
+
+
+def _message(death: Death) -> str:
+    """It names only the program, because the rest of a command line can hold a secret."""
+    call = death.call
+    program = call.program
+    name = " ".join(dict.fromkeys(filter(None, [program.name, os.path.basename(program.script)])))
+    name = "an srun step" if name.startswith("srun") else re.sub(r"[()]", "", name) or "a command"
+    ending = f"exited {death.status}"
+    if death.by_signal:
+        ending = f"was killed by {signal.Signals(death.status - 128).name}"
+    if call.outline and call.outline.name and call.place:
+        return (
+            f"{call.outline.name}:{call.place.first}: {name} {ending}, and the script hid that by exiting 0"
+        )
+    return f"{name} {ending}, and the shell hid that by exiting 0"

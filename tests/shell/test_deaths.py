@@ -1,0 +1,321 @@
+"""Which deaths fail a run, with real bash and real Python: as a job file's `run`, and as a script."""
+
+import os
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from spec.compiling import seeded
+
+from muster.runtime.script import shim
+from muster.runtime.shell.outline import Outline
+from muster.runtime.shell.reports import Separator
+from muster.runtime.shell.tasks import watched
+from muster.runtime.shell.watch import Watch
+from muster.spec.shell import BASH
+
+FILES = {
+    "bin/python": f'#!/bin/sh\nexec {os.path.realpath(sys.executable)} -IS "$@"',
+    "bin/pip": "#!/bin/sh\necho installed",
+    "ok.py": "",
+    "no.py": "raise SystemExit(1)",
+    "bad.py": "def train():\n    raise RuntimeError('out of luck')\ntrain()",
+    "maybe.py": "import sys\nassert sys.argv[1] == 'good', 'out of luck'",
+    "segv.py": "import os\nos.kill(os.getpid(), 11)",
+    "killed.py": "import os\nos.kill(os.getpid(), 9)",
+    "syntax.py": "def",
+    "third.py": "import os\nopen('tries', 'a').write('x')\nassert os.path.getsize('tries') > 2",
+    "caught.py": "import traceback\ntry:\n    1 / 0\nexcept Exception:\n    traceback.print_exc()",
+    "endless.py": "while True:\n    print('line')",
+    "monitor.py": "import time\nopen('up', 'w')\ntime.sleep(60)",
+    "noisy.py": "import signal, time\nsignal.signal(15, lambda *_: 1 / 0)\nopen('up', 'w')\ntime.sleep(60)",
+    "inner.sh": "#!/bin/bash\npython bad.py\necho inner done",
+    "piped.sh": "#!/bin/bash\npython bad.py 2>&1 | tee log",
+    "sound.sh": "#!/bin/bash\npython bad.py || python ok.py\necho ${BASH_ENV-none} $0 $#",
+    "library.sh": "train() {\n  python bad.py\n  echo trained\n}",
+}
+UP = "until [ -e up ]; do sleep 0.01; done; "
+GONE = "while kill -0 $! 2>/dev/null; do sleep 0.01; done; "
+
+DIED = [
+    "python bad.py",
+    "python bad.py && python ok.py",
+    "python ok.py && python bad.py && echo fine",
+    "python bad.py || echo failed",
+    "python bad.py || { echo failed; touch failed; }",
+    "python bad.py || python bad.py again",
+    "python bad.py; python ok.py",
+    "if ! python bad.py; then echo failed; fi\npython ok.py",
+    "python bad.py\nrc=$?\nif [ $rc -ne 0 ]; then echo failed; fi\npython ok.py",
+    "python bad.py 2>&1 | tee log",
+    "echo | python bad.py | cat | cat",
+    "python bad.py | while read line; do echo $line; done",
+    "python ok.py & python bad.py & python ok.py & wait",
+    "python bad.py 2>&1 | tee log &\n" + GONE + "wait",
+    "python bad.py &\n" + GONE,
+    "python bad.py & pid=$!\nwait $pid",
+    "trap 'echo warned' USR1\npython bad.py &\nwait",
+    "(python bad.py; echo next) &\nwait",
+    "(cd . && python bad.py)",
+    "python ok.py\n(python bad.py)",
+    "for x in bad good; do python maybe.py $x; done",
+    "for x in bad good; do python maybe.py $x || echo failed; done",
+    "for x in good bad; do python maybe.py $x; done 2>&1 | tee log",
+    "for x in bad good; do python maybe.py $x >$x.log 2>&1 & done; wait",
+    "X=bad\npython maybe.py $X\nX=good\npython maybe.py $X",
+    'step() { python maybe.py "$@"; }\nstep bad\nstep good',
+    "f() {\n  python bad.py\n  echo next\n}\nf",
+    "f() {\n  python bad.py | cat\n}\nf",
+    "f() { python bad.py; }; f | tee log",
+    "f() { python bad.py; }; f & wait",
+    'LOG="a b.log"; python bad.py >"$LOG" 2>&1',
+    "python bad.py 2>errors >log",
+    "python bad.py &>>log",
+    "{ python bad.py; echo next; } >log 2>&1",
+    "x=$(python bad.py)",
+    'echo "got $(python bad.py)"',
+    'CMD="python bad.py"; $CMD',
+    'CMD="python bad.py"; eval "$CMD"',
+    "A=1 timeout 60 python \\\n  bad.py \\\n  --flag",
+    "python - <<END\nraise RuntimeError('out of luck')\nEND",
+    "python -c 'import x' || echo none\npython -c \"\nimport os\nraise OSError('out of luck')\" && echo fine",
+    "trap 'echo trouble' ERR\npython bad.py",
+    "python bad.py; yes filler | head -c 600000",
+    "python bad.py &\n" + GONE + "yes filler | head -c 600000; wait",
+    "python monitor.py & monitor=$!\n" + UP + "python bad.py &\nkill $monitor; wait",
+    "case a in a) python bad.py ;; esac",
+    "bash inner.sh",
+    "./inner.sh",
+    "bash piped.sh",
+    "bash -c 'python bad.py; echo next'",
+    "source library.sh; train",
+    "set -v\npython bad.py",
+]
+DIED_OTHERWISE = [
+    ("python segv.py", 139),
+    ("python killed.py | cat", 137),
+    ("python killed.py & python ok.py & wait", 137),
+    ("python killed.py &\n" + GONE + "sleep 0.01; wait", 137),
+    ("python segv.py &\n" + GONE + "sleep 0.01", 139),
+    ("trap : USR1\npython segv.py & wait", 139),
+    ("sh -c 'kill -9 $$' || echo failed", 137),
+    ("python syntax.py", 1),
+    ("python missing.py", 2),
+    ("python3.0 ok.py", 127),
+    ("python bad.py >/dev/null 2>&1", 1),
+]
+SOUND = [
+    "grep -q nothing ok.py; false; diff ok.py no.py; ls missing; missing-command",
+    "python no.py",
+    "python no.py 2>&1 | tee log",
+    "python no.py >log 2>&1",
+    "if python no.py 2>/dev/null; then echo yes; fi",
+    "python bad.py || true",
+    "python bad.py 2>&1 | tee log || :",
+    "python bad.py && python ok.py || true",
+    "(python bad.py; echo next) || true",
+    "x=$(python bad.py) || true",
+    "! python bad.py",
+    "python -c 'import missing' || pip install missing",
+    "python -c 'import missing' || echo 'not installed'",
+    "if ! python -c 'import missing'; then echo 'not installed'; fi",
+    "python -c 'import missing' 2>/dev/null && HAVE=1",
+    "python -c 'import missing'\nif [ $? -ne 0 ]; then\n  pip install missing\nfi",
+    "python bad.py || python ok.py",
+    "python bad.py ||\n  { echo again; python ok.py; }",
+    "python segv.py || (cd . && python ok.py)",
+    "if python bad.py; then echo fine; else python ok.py; fi",
+    "if true && ! python bad.py; then\n  python ok.py\nfi",
+    "rc=0; python bad.py || rc=$?\nif (( rc != 0 )); then python ok.py; fi",
+    "python bad.py && exit 0\npython ok.py",
+    'step() { python maybe.py "$@"; }\nstep bad || step good',
+    "until python third.py; do :; done",
+    "for try in 1 2 3; do python third.py $try && break; done",
+    "for try in 1 2 3; do python third.py $try || continue; break; done",
+    "rc=1; while [ $rc -ne 0 ]; do python third.py; rc=$?; done",
+    "python third.py\npython third.py\npython third.py",
+    "python bad.py & pid=$!\nwait $pid || true",
+    "python bad.py & pid=$!\nwait $pid || python ok.py",
+    'python bad.py & pids=($!)\nfor i in 0; do wait "${pids[$i]}" || true; done',
+    "python caught.py",
+    "python caught.py 2>&1 | grep nothing",
+    "python caught.py | tee log & wait",
+    "python caught.py &\n" + GONE + "python no.py",
+    "python bad.py 2>log || true; cat log; python ok.py",
+    "python endless.py | head -n 1",
+    "yes | head -n 1",
+    "python monitor.py &\n" + UP + "kill $!; wait",
+    "python monitor.py &\n" + UP + "{ kill -9 $!; wait $!; } 2>/dev/null",
+    "python monitor.py &\n" + UP + "kill $(jobs -p); wait",
+    "python noisy.py &\n" + UP + "kill $!; wait",
+    "stop() { kill $!; wait; }; trap stop EXIT\npython monitor.py &\n" + UP,
+    "timeout 0.1 python monitor.py; timeout -s INT 0.1 python monitor.py 2>/dev/null",
+    "MUSTER_CHECK_STEPS=0 python bad.py",
+    "export MUSTER_CHECK_STEPS=0\npython bad.py",
+    "bash sound.sh a b; ./sound.sh; echo ${BASH_ENV-none}",
+    "bash inner.sh || true",
+    "f() { return 137; }; f; (exit 139)",
+    # The shell does and prints what it always did.
+    "true last; echo $_; false | true; echo ${PIPESTATUS[@]} $LINENO; [[ ab =~ b ]]; echo $BASH_REMATCH",
+    "set -eux; IFS=; f() { echo $1 >&2; }; f a 2>log; wait; bash -x sound.sh",
+    "f() { trap 'echo returned' RETURN; g; echo in f; }; g() { echo in g; }; f",
+    "exec 9>trace; BASH_XTRACEFD=9; set -x; echo a; cat trace",
+    "trap 'echo $1' USR1; set -- a; (sleep 0.1; kill -USR1 $$; sleep 0.1) & wait; echo $?; wait",
+    "(sleep 0.1; exit 3) & wait -n; echo $?; printf 'a\\036b\\036must'",
+    'echo a 2>"$(echo b >>count; echo c)"; cat count; i=0; echo 2>log$((++i)); echo $i',
+    "sleep 60 & sleeper=$!; disown; python ok.py & (wait); echo | wait; wait; kill $sleeper",
+    "set -u; RANDOM=1; echo 2>log$RANDOM; echo $RANDOM ${-/T}; a=(1 2); i=0; echo 2>${a[i++]}; echo $i",
+    "set -o posix; echo a 2>$unset/dev/null; bash sound.sh",
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text + "\n")
+        (tmp_path / name).chmod(0o755)
+    return tmp_path
+
+
+def execute(folder, command, env):
+    for made in ("up", "tries", "count"):
+        (folder / made).unlink(missing_ok=True)
+    return subprocess.run(
+        command, env=env, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=30
+    )
+
+
+def as_task(folder, command):
+    env = {"PATH": f"{folder}/bin:{os.defpath}"}
+    job = SimpleNamespace(command=command, workdir=str(folder), environ=dict(env), own={})
+    job.task = SimpleNamespace(start={"builtin": False})
+    return watched(job), (job.command, job.environ), (command, env)
+
+
+def as_run(folder, text):
+    return as_task(folder, [*BASH, f"set +e\n{text}"])
+
+
+def as_script(folder, text, shell="bash"):
+    env, path = {"PATH": f"{folder}/bin:{os.defpath}"}, folder / "job.sh"
+    path.write_text(f"#!/bin/{shell}\n{text}")
+    watch = Watch(Outline(path.read_text(), "job.sh"), str(folder), source=str(path))
+    return (
+        watch,
+        ([shell, path], shim.install(f"{folder}/script", "", env, reports=True)),
+        ([shell, path], env),
+    )
+
+
+def watch_it(folder, watch, watched_command, _plain=None):
+    done = execute(folder, *watched_command)
+    output = watch.feed(done.stdout) + watch.finish()
+    assert done.returncode == 0, output
+    return watch.hidden_failure(), output
+
+
+either = pytest.mark.parametrize("start", [as_run, as_script])
+
+
+@either
+@pytest.mark.parametrize("text", DIED)
+def test_an_uncaught_exception_is_found_with_its_traceback(folder, start, text):
+    hidden, _ = watch_it(folder, *start(folder, f"{text}\necho DONE"))
+    assert hidden.status == 1
+    assert "out of luck" in hidden.fields([])["hidden_output"]
+    assert "filler" not in hidden.fields([])["hidden_output"]
+
+
+@either
+@pytest.mark.parametrize(("text", "status"), DIED_OTHERWISE)
+def test_a_death_without_a_traceback_is_found(folder, start, text, status):
+    hidden, _ = watch_it(folder, *start(folder, f"{text}\necho DONE"))
+    assert hidden.status == status
+
+
+@either
+@pytest.mark.parametrize("text", SOUND)
+def test_no_alarm_is_raised_and_the_output_is_that_of_plain_bash(folder, start, text):
+    watch, command, plain = start(folder, f"{text}\necho DONE")
+    hidden, output = watch_it(folder, watch, command)
+    assert hidden is None, hidden.message
+    without_pids = re.compile(rb" +\d+ (?=Killed|Segm)")
+    assert without_pids.sub(b"", output) == without_pids.sub(b"", execute(folder, *plain).stdout)
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("python segv.py | tee log", 139),
+        ("exec >log 2>&1\npython bad.py\nexit 0", 1),
+        ("exec > >(tee log) 2>&1\npython bad.py\necho", 1),
+    ],
+)
+def test_a_scripts_last_words(folder, text, status):
+    hidden, _ = watch_it(folder, *as_script(folder, text))
+    assert hidden.status == status
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["bash", "inner.sh"], ["./inner.sh"], ["/bin/bash", "-c", "python bad.py; :"], [*BASH, "bash inner.sh"]],
+)
+def test_a_task_that_is_a_bash_script(folder, command):
+    hidden, _ = watch_it(folder, *as_task(folder, command))
+    assert "python bad.py exited 1" in hidden.message
+
+
+@pytest.mark.parametrize("command", [["python", "a.py"], [*BASH, "python a.py --lr 1 >log 2>&1\n"]])
+def test_a_lone_program_is_started_as_it_is(folder, command):
+    watch, (started, _), _ = as_task(folder, command)
+    assert (watch, started) == (None, command)
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("python bad.py", 1),
+        ("python bad.py >log 2>&1", 1),
+        ("python bad.py || echo failed\npython ok.py", 1),
+        ("python segv.py", 139),
+        ("python bad.py || true", None),
+        ("python bad.py || python ok.py", None),
+        ("until python third.py; do :; done", None),
+        ("python caught.py; python no.py", None),
+        ("python monitor.py &\n" + UP + "kill -9 $!; wait $!", None),
+    ],
+)
+def test_a_shell_that_sends_no_reports(folder, text, status):
+    hidden, _ = watch_it(folder, *as_script(folder, f"{text}\necho DONE", shell="sh"))
+    assert (hidden and hidden.status) == status
+
+
+REPORT = b"\x1emuster\x1fjob\x1f1\x1f0\n"
+
+
+@seeded(200)
+@given(st.lists(st.sampled_from([REPORT, b"a", b"\n", b"\x1e", b"\x1emus"])), st.integers(1, 30))
+def test_output_comes_through_whole_wherever_reads_cut_it(pieces, size):
+    data, separator = b"".join(pieces), Separator()
+    found = [piece for at in range(0, len(data), size) for piece in separator.feed(data[at : at + size])]
+    assert b"".join(p for p in found if isinstance(p, bytes)) + separator.finish() == data.replace(
+        REPORT, b""
+    )
+    assert [p for p in found if isinstance(p, list)] == [["job", "1", "0"]] * pieces.count(REPORT)
+
+
+WORDS = """if then elif else fi for while until do done case esac { } ( ) $( ! ; ;; & && || |
+    ' " <<E E f() rc=$? [ $rc"""
+
+
+@seeded(300)
+@given(st.lists(st.sampled_from([*WORDS.split(), "\n", "python bad.py", "true", "break"])).map(" ".join))
+def test_any_text_gets_an_answer(text):
+    watch = Watch(Outline(text), "/")
+    watch.feed(b'Traceback (most recent call last):\n  File "bad.py", line 1, in <module>\nOSError\n')
+    assert watch.hidden_failure() is None or "python bad.py" in text or "$" in text
