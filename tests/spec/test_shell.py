@@ -159,6 +159,9 @@ def test_a_list_needs_no_bash_unless_there_is_a_setup():
         ("show $(echo a)", ["a", "c d", "$e"]),
         ('show "$@"\nshow z', ["c d", "$e", "z"]),
         ("show '$@'", ["$@", "c d", "$e"]),
+        ('show "$1" "${2}"', ["c d", "$e"]),
+        ('f() { { show "$1"; }; show "$@"; }\nf a', ["a", "a", "c d", "$e"]),
+        ('function f { show "$1"; }; f "$2"', ["$e"]),
     ],
 )
 def test_words_after_the_file_join_the_last_line(text, wanted):
@@ -171,6 +174,46 @@ def test_words_with_nowhere_to_go_are_refused(text):
         plan_of({"run": text}, args=["a"])
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python train.py &",
+        "nohup python train.py >log 2>&1 & # go\necho started $! >&2\n",
+        "a & wait\npython train.py &\npid=$!\necho $pid >pid; disown",
+        "for i in 1 2; do\n  python train.py $i &\ndone",
+        "(python train.py &)",
+        ["bash", "-c", "python train.py &"],
+    ],
+)
+@pytest.mark.parametrize("owner", ["run", "hook", "service"])
+def test_work_that_is_left_in_the_background_is_refused(command, owner):
+    jobs = {
+        "run": {"run": command},
+        "hook": {"run": "true", "hooks": {"always": command}},
+        "service": {"services": {"server": {"run": command}}},
+    }
+    with pytest.raises(MusterError, match="in the background.*add a line `wait`"):
+        plan_of(jobs[owner])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a & b & wait",
+        "monitor &\nA=1 python train.py",
+        "a &\nwhile kill -0 $!; do sleep 1; done",
+        "a &\nx=$(b)",
+        "trap wait EXIT; a &",
+        "a && b 2>&1 |& tee log &>/dev/null",
+        "echo 'a &' \\& $(b &) # c &",
+        "cat <<END\na &\nEND",
+        "case a in a) b ;& esac",
+    ],
+)
+def test_work_in_the_foreground_is_not(text):
+    assert plan_of({"setup": "monitor &", "run": text}).run.command[-1].endswith(text)
+
+
 @seeded(300)
 @given(
     st.lists(st.sampled_from([*PIECES[:-2], "<<E", "\nE\n", "$((", "case ", "esac", "${{ 1 }}"])).map("".join)
@@ -179,6 +222,6 @@ def test_any_bash_text_compiles_or_is_refused_and_is_unchanged_without_expressio
     try:
         command = plan_of({"run": "echo " + text}).run.command
     except MusterError:
-        assert "${{" in text
+        assert "${{" in text or "&" in text
     else:
         assert "${{" in text or command[-1] == "echo " + text

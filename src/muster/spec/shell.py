@@ -27,6 +27,8 @@ _IN_ASSIGNMENT = re.compile(
         (?:\w+=[^\s"']*[ \t]+)* \w+\+?=[^\s("';&|]*(?:"[^"(]*|'[^']*)?\Z""",
     re.VERBOSE,
 )
+_SHELL_WITH_TEXT = re.compile(r"(?:\S*/)?(?:ba)?sh -\w*c")
+_TRAP_THAT_WAITS = re.compile(r"\btrap\b.*\bwait\b.*\bEXIT\b")
 _ENDS_COMPOUND = re.compile(r"(?:^|[;&\n])\s*(?:fi|done|esac|\})\Z")
 
 
@@ -37,6 +39,7 @@ class Script(NamedTuple):
     arguments_at: int | None  # where `"$@"` can be added; None if the last line takes no arguments
     mentions_arguments: bool
     unclosed: HereDocument | None
+    ends_in_background: bool
 
 
 class _Neighbours(NamedTuple):
@@ -63,6 +66,7 @@ class ShellTemplate:
         ]
         self._takes_arguments = not (lexer.ends_in_subshell or _ENDS_COMPOUND.search(code[-200:]))
         self._mentions_arguments = lexer.mentions_arguments
+        self._ends_in_background = lexer.ends_in_background
 
     def render(self, names: Names) -> Script:
         values = []
@@ -81,7 +85,7 @@ class ShellTemplate:
                     "with another delimiter"
                 )
         arguments_at = len(code) if self._takes_arguments else None
-        return Script(text, arguments_at, self._mentions_arguments, self._unclosed)
+        return Script(text, arguments_at, self._mentions_arguments, self._unclosed, self._ends_in_background)
 
 
 def script(text: str) -> Script:
@@ -92,6 +96,11 @@ def script(text: str) -> Script:
 def argv(command: Command, setup: Script | None = None, arguments: Sequence[str] = ()) -> list[str]:
     if setup and setup.unclosed:  # bash would only warn, read the command as part of it, and succeed
         raise Invalid(f"`setup` leaves a here-document open: no line is just {setup.unclosed.delimiter}")
+    if _ends_in_background(command, setup):
+        raise Invalid(
+            "it ends by putting its work in the background, where the work is killed when the shell exits; "
+            "remove the last & or add a line `wait`"
+        )
     before = setup.text.rstrip("\n") + _AFTER_SETUP if setup else ""
     if isinstance(command, list):
         words = [*command, *arguments]
@@ -104,6 +113,15 @@ def argv(command: Command, setup: Script | None = None, arguments: Sequence[str]
             raise Invalid('the words after -- cannot be added to its last line; write "$@" where they belong')
         text = f'{text[:at]} "$@"{text[at:]}'
     return [*BASH, before + text, "bash", *arguments]
+
+
+def _ends_in_background(command: Command, setup: Script | None) -> bool:
+    if isinstance(command, list):
+        if not (len(command) == 3 and _SHELL_WITH_TEXT.fullmatch(" ".join(command[:2]))):
+            return False
+        command = script(command[2])
+    waits_at_exit = _TRAP_THAT_WAITS.search(command.text + (setup.text if setup else ""))
+    return command.ends_in_background and not waits_at_exit
 
 
 def _interleave(literals: list[str], values: list[str]) -> str:

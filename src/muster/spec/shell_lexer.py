@@ -13,7 +13,14 @@ _MAX_NESTING = 50
 _NESTING = {"(": 1, ")": -1}
 
 _HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'"\\])+)""")
-_ARGUMENTS = re.compile(r"\$\{?[@*]")
+_ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
+_FUNCTION_BEFORE = re.compile(r"(?:\([ \t]*\)|\bfunction[ \t]+\S+)\s*\Z")
+_BACKGROUND = re.compile(r"(?<![&<>|;])&(?![&>])")
+# What a script says after it has started something, none of which waits for it. Or a file descriptor's number.
+_AFTERTHOUGHT = re.compile(
+    r"(?:echo|printf|tee|cat|touch|disown|jobs|exit|true|:|do|done|then|else|fi|esac|\}|\d+|-)(?![^\s;&|<>)])"
+    r"|>|\w+\+?=\S*[ \t]*(?:[;\n#]|\Z)"
+)
 _CASE_WORD = re.compile(r"(case|esac)(?![^\s;&|)])")
 _COMMAND_START = re.compile(r"(?:^|[;&|(){\n!]|\b(?:then|do|else|if|elif|while|until))[ \t]*\Z")
 _VARIABLE_BEFORE_SLOT = re.compile(rf"\$([A-Za-z_][A-Za-z0-9_]*)(?={SLOT})")
@@ -52,12 +59,14 @@ class Lexer:
         self.output: list[str] = []
         self.code_end = 0  # in `output`: after the last word, before any comment or here-document
         self.ends_in_subshell = False
+        self.ends_in_background = False
         self.mentions_arguments = False
         self.unclosed: HereDocument | None = None
         self._text = text
         self._at = 0
         self._word_end = -1
         self._depth = 0
+        self._braces = 0  # that are open in a function's body, where the arguments are the function's
         self._here: HereDocument | None = None
         self._limit: Context | None = None  # an enclosing construct in which quotes are not dependable
         self._commands(nested=False)
@@ -80,6 +89,7 @@ class Lexer:
                 self._word_end = -1 if word_start else self._at
                 continue
             if char in " \t;&":
+                self.ends_in_background |= not nested and _BACKGROUND.match(self._text, self._at) is not None
                 self._copy()
                 continue
             if self._sees("<<<"):
@@ -99,9 +109,19 @@ class Lexer:
                 cases = max(0, cases + (1 if word[0] == "case" else -1))
                 self._copy(4)
             else:
+                if word_start:
+                    self._note_word(char)
                 self._word_part(Context.BARE)
             self.code_end, self.ends_in_subshell = len(self.output), char in "()"
         self.unclosed = self.unclosed or next(iter(pending), None)
+
+    def _note_word(self, char: str) -> None:
+        if self._braces and char in "{}" and self._starts_command():
+            self._braces += 1 if char == "{" else -1
+        elif char == "{" and _FUNCTION_BEFORE.search(self._text, max(0, self._at - 200), self._at):
+            self._braces += 1
+        if self.ends_in_background and self._starts_command():
+            self.ends_in_background = _AFTERTHOUGHT.match(self._text, self._at) is not None
 
     def _word_part(self, context: Context, *, quotes: bool = True) -> None:
         """One character, or one whole construct, in a place where `$` expands."""
@@ -109,7 +129,7 @@ class Lexer:
         if self._depth > _MAX_NESTING:
             raise Invalid(f"the bash text is nested more than {_MAX_NESTING} deep")
         char = self._peek()
-        self.mentions_arguments |= _ARGUMENTS.match(self._text, self._at) is not None
+        self.mentions_arguments |= not self._braces and _ARGUMENTS.match(self._text, self._at) is not None
         if char == SLOT:
             self._slot(context)
         elif char in "\\$" and self._peek(1) == SLOT:
