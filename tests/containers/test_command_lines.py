@@ -3,7 +3,9 @@
 import os
 import resource
 import subprocess
+import sys
 from dataclasses import astuple, replace
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +19,7 @@ from muster.runtime.containers.mounts import Mount, plan_mounts
 
 NVIDIA = Hardware("nvidia", {str(n): f"GPU-{n}f" for n in range(4)}, infiniband=True)
 AMD = Hardware("amd", {str(n): f"/dev/dri/renderD{128 + 8 * n}" for n in range(4)})
+GPU_TOOL = Path(__file__).parents[1] / "checks/gpu_tool.py"
 DOCKER = Engine(Client("docker", "docker", {"PATH": "/host"}), podman=False, rootless=False, has_init=True)
 PODMAN = Engine(Client("podman", "podman", {"PATH": "/host"}), podman=True, rootless=True, has_init=False)
 
@@ -67,10 +70,10 @@ def test_a_rootless_engine_asks_for_no_more_memlock_than_it_may_have(task):
 
 
 def test_gpus_are_found_by_their_uuids(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-aa-1'; echo '1, GPU-bb-2'\n")
+    (tmp_path / "nvidia-smi").write_text(f"#!{sys.executable} -IS\n{GPU_TOOL.read_text()}")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert gpus.survey().named(["1"]) == ["GPU-bb-2"]
+    assert gpus.survey().named(["1"]) == ["GPU-1abc"]
 
 
 @pytest.mark.parametrize(("hardware", "option"), [(NVIDIA, "--nv"), (AMD, "--rocm")])

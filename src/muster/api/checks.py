@@ -80,7 +80,7 @@ def _as_check(plan: Plan, cluster: Cluster, bandwidth: bool) -> Plan:
     assert plan.run
     on_slurm = cluster.backend == "slurm"
     expected = plan.gpus_per_node or (None if on_slurm else cluster.gpus_per_node)
-    command = ["check", *arguments(dataclasses.replace(plan, gpus_per_node=expected))]
+    command = ["check", "--strict", *arguments(dataclasses.replace(plan, gpus_per_node=expected))]
     command += ["--bandwidth"] if bandwidth else []
     return Plan(
         plan.id,
@@ -90,7 +90,8 @@ def _as_check(plan: Plan, cluster: Cluster, bandwidth: bool) -> Plan:
         Group(MAIN, command, [Replica(list(range(plan.nodes)))], env=plan.run.env, builtin=True),
         nodes=plan.nodes,
         # Asking Muster's own pool for GPUs would pass over the very host that has lost one.
-        gpus_per_node=expected if on_slurm else None,
+        gpus_per_node=expected if on_slurm and cluster.gres else None,
+        gpu_type=plan.gpu_type if on_slurm and cluster.gres else None,
         cpus_per_task=plan.cpus_per_task,
         mem=plan.mem,
         time=plan.time,

@@ -23,6 +23,7 @@ COMMANDS = {
     "rerun": "muster.cli.control:rerun",
     "diagnose": "muster.cli.diagnose:diagnose",
     "check": "muster.cli.check:check",
+    "hosts": "muster.cli.hosts:hosts",
     "metrics": "muster.cli.metrics:metrics",
     "report": "muster.cli.report:report",
     "sync": "muster.cli.sync:sync",

@@ -24,7 +24,8 @@ def check(
 ) -> None:
     """Test the hosts: network, GPUs, limits, disks and clocks.
 
-    Exits 1 if any check fails. A check that could not run is shown as skipped.
+    Exits 1 if any check fails, or if GPUs that were asked for cannot be seen. Any other check that
+    could not run is shown as skipped.
     """
     from muster.api import checks
     from muster.cli.following import follow

@@ -7,7 +7,8 @@ import re
 # Dense BF16 TFLOP/s (FP16 for the V100) of one device as the driver counts them. The first match wins.
 # The makers' figures, which are often quoted with sparsity: twice these.
 _PEAKS = (
-    (r"MIG", None),  # a slice's share is not known
+    (r"MIG|GRID|\w+-\d+[CQ]", None),  # the share of a slice, or of a virtual GPU, is not known
+    (r"\w+ \+ \w+", None),  # GPUs of several kinds
     (r"GB[23]00", 2500.0),
     (r"B[23]00", 2250.0),
     (r"H[12]00\b.*\bNVL", 835.5),

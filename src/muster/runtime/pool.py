@@ -1,11 +1,13 @@
-"""The hosts and GPUs that a dispatcher shares out among runs. Pure."""
+"""The hosts and GPUs that a dispatcher shares out among its own runs. Pure."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from muster.record.plan import Plan
+
+Gpus = Mapping[str, list[str]]  # by host, the best first
 
 
 @dataclass(frozen=True)
@@ -31,62 +33,89 @@ class Place:
 class Pool:
     """Several hosts, each of which takes one node of a run at most."""
 
-    def __init__(self, gpus: dict[str, list[str]]) -> None:
-        """A host whose GPUs are not known has an empty list, and is given out whole."""
-        self._all = gpus
-        self._free = {host: list(ids) for host, ids in gpus.items()}
+    def __init__(self, gpus: Gpus) -> None:
+        self.gpus = dict(gpus)
+        self._machines = {host: host for host in gpus}  # a pool may have two names for one machine
+        self._taken: set[tuple[str, str]] = set()  # machine and GPU
         self._whole: set[str] = set()
 
-    def could_hold(self, need: Need, excluded: Collection[str] = ()) -> bool:
-        return Pool(self._all).take(need, excluded) is not None
+    def learn(self, host: str, gpus: list[str], machine: str) -> None:
+        self.gpus[host] = gpus
+        if not any(used == self._machines[host] for used, _ in self._taken):
+            self._machines[host] = machine
 
-    def take(self, need: Need, excluded: Collection[str] = ()) -> Place | None:
-        hosts = [host for host in self._all if host not in excluded and self._has_room(host, need)][
-            : need.nodes
-        ]
-        if len(hosts) < need.nodes:
-            return None
-        if not need.gpus_per_node:
-            self._whole.update(hosts)
-            return Place(hosts, None)
-        self._whole.update(host for host in hosts if not self._all[host])
-        return Place(hosts, [self._take_gpus(host, need.gpus_per_node) for host in hosts])
+    def could_hold(self, need: Need, excluded: Collection[str] = (), offered: Gpus | None = None) -> bool:
+        """Once all that it has given out has come back."""
+        return self._find(need, excluded, self.gpus if offered is None else offered, set()) is not None
+
+    def take(self, need: Need, excluded: Collection[str] = (), offered: Gpus | None = None) -> Place | None:
+        """Of the GPUs, only those `offered`."""
+        busy = [] if need.gpus_per_node else [host for host in self.gpus if self._is_in_use(host)]
+        unfit = {*excluded, *self._whole, *busy}
+        place = self._find(need, unfit, self.gpus if offered is None else offered, set(self._taken))
+        if place:
+            self._taken.update(self._devices(place))
+            self._whole.update([] if place.gpus else place.hosts)
+        return place
 
     def give_back(self, place: Place, need: Need) -> None:
         self._whole.difference_update(place.hosts)
-        for host, taken in zip(place.hosts, place.gpus or []):
-            self._free[host] = [gpu for gpu in self._all[host] if gpu in taken or gpu in self._free[host]]
+        self._taken.difference_update(self._devices(place))
 
-    def _has_room(self, host: str, need: Need) -> bool:
-        wanted = need.gpus_per_node if need.gpus_per_node and self._all[host] else len(self._all[host])
-        return host not in self._whole and len(self._free[host]) >= wanted
+    def _find(
+        self, need: Need, excluded: Collection[str], offered: Gpus, taken: set[tuple[str, str]]
+    ) -> Place | None:
+        hosts, shares = [], []
+        for host in self._candidates(need, excluded):
+            free = [gpu for gpu in offered.get(host, []) if (self._machines[host], gpu) not in taken]
+            if len(free) >= need.gpus_per_node:
+                hosts.append(host)
+                shares.append(sorted(free[: need.gpus_per_node], key=self.gpus[host].index))
+                taken.update((self._machines[host], gpu) for gpu in shares[-1])
+            if len(hosts) == need.nodes:
+                return Place(hosts, shares if need.gpus_per_node else None)
+        return None
 
-    def _take_gpus(self, host: str, count: int) -> list[str]:
-        taken, self._free[host] = self._free[host][:count], self._free[host][count:]
-        return taken or [str(position) for position in range(count)]
+    def _candidates(self, need: Need, excluded: Collection[str]) -> Iterator[str]:
+        return (host for host in self.gpus if host not in excluded)
+
+    def _is_in_use(self, host: str) -> bool:
+        return any((self._machines[host], gpu) in self._taken for gpu in self.gpus[host])
+
+    def _devices(self, place: Place) -> list[tuple[str, str]]:
+        shares = zip(place.hosts, place.gpus or [])
+        return [(self._machines[host], gpu) for host, share in shares for gpu in share]
 
 
 class Machine(Pool):
     """This machine, which plays all of a run's nodes."""
 
-    def __init__(self, host: str, gpus: list[str], cpus: float) -> None:
-        super().__init__({host: gpus})
+    def __init__(self, host: str, cpus: float) -> None:
+        super().__init__({host: []})
         self._host, self._cpus, self._busy = host, cpus, 0
 
-    def could_hold(self, need: Need, excluded: Collection[str] = ()) -> bool:
-        return need.nodes * need.gpus_per_node <= len(self._all[self._host])
-
-    def take(self, need: Need, excluded: Collection[str] = ()) -> Place | None:
-        hosts = [self._host] * need.nodes
+    def take(self, need: Need, excluded: Collection[str] = (), offered: Gpus | None = None) -> Place | None:
         if need.gpus_per_node:
-            if len(self._free[self._host]) < need.nodes * need.gpus_per_node:
-                return None
-            return Place(hosts, [self._take_gpus(host, need.gpus_per_node) for host in hosts])
+            return super().take(need, excluded, offered)
         if self._busy and self._busy + need.cpus > self._cpus:
             return None
         self._busy += need.cpus
-        return Place(hosts, None)
+        return Place([self._host] * need.nodes, None)
 
     def give_back(self, place: Place, need: Need) -> None:
         super().give_back(place, need)
         self._busy -= 0 if place.gpus else need.cpus
+
+    def _candidates(self, need: Need, excluded: Collection[str]) -> Iterator[str]:
+        return iter([self._host] * need.nodes)
+
+
+class Aligned(Pool):
+    """The nodes of one Slurm job. They get like-numbered GPUs, since srun sends one environment to all."""
+
+    def _find(
+        self, need: Need, excluded: Collection[str], offered: Gpus, taken: set[tuple[str, str]]
+    ) -> Place | None:
+        first, *others = (offered.get(host, []) for host in self.gpus)
+        common = [gpu for gpu in first if all(gpu in other for other in others)]
+        return super()._find(need, excluded, dict.fromkeys(self.gpus, common), taken)

@@ -6,61 +6,67 @@ import os
 import re
 
 from muster.record import hostlist
-from muster.runtime.check import gpu_tools
 from muster.runtime.check.findings import Finding, Report
-from muster.runtime.check.gpu_tools import Gpu, Inventory, Process, ToolFailed
+from muster.runtime.gpus import inventory, tools, visibility
+from muster.runtime.gpus.tools import Gpu, Inventory, Process, ToolError, ToolFailed
 
 _NO_DEVICE = re.compile(r"communicate with the NVIDIA driver|No devices were found|river not (init|load)")
 
 
-def examine(report: Report, wanted: int) -> list[Finding]:
-    troubles = []
-    for read in gpu_tools.tools():
-        try:
-            inventory = read()
-        except ToolFailed as error:
-            if wanted or not _NO_DEVICE.search(str(error)):
-                troubles.append(Finding("gpus", "fail", str(error), "gpu_fault"))
-            else:
-                troubles.append(Finding("gpus", "skipped", str(error)))
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            troubles.append(Finding("gpus", "skipped", f"the GPU tool's reply was not understood: {error}"))
-        else:
-            report.gpus = len(inventory.gpus)
-            report.driver = next((gpu.driver for gpu in inventory.gpus if gpu.driver != "N/A"), None)
-            return judge(inventory, wanted, _visible())
-    first = troubles[0] if troubles else Finding("gpus", "skipped", "no nvidia-smi, amd-smi or rocm-smi")
-    return [
-        first,
-        *(Finding(check, "skipped", "no GPU was read") for check in ("gpu_processes", "ecc", "driver")),
-    ]
+def examine(report: Report, wanted: int, strict: bool = False) -> list[Finding]:
+    """GPUs that the check cannot see, through no fault of the host's, fail if `strict` and otherwise warn."""
 
+    def unseen(why: str) -> Finding:
+        if not wanted:
+            return Finding("gpus", "skipped", why)
+        message = f"{wanted} GPUs were asked for, and cannot be checked: {why}"
+        return Finding("gpus", "fail", message, "environment") if strict else Finding("gpus", "warn", message)
 
-def _visible() -> list[str] | None:
-    for name in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"):
-        if os.environ.get(name):
-            return os.environ[name].split(",")
-    return None
-
-
-def judge(inventory: Inventory, wanted: int, visible: list[str] | None) -> list[Finding]:
-    gpus = inventory.gpus
-    if visible and any(name.startswith("MIG-") for name in visible):
-        return [
-            Finding(check, "skipped", "MIG devices are not checked")
-            for check in ("gpus", "gpu_processes", "ecc")
-        ]
-    # Where a cgroup already hides the other GPUs, the tool numbers the rest from 0.
-    if visible and len(gpus) > len(visible):
-        uuids = tuple(name for name in visible if name.startswith("GPU-"))
-        gpus = [gpu for gpu in gpus if str(gpu.index) in visible or gpu.uuid.startswith(uuids)]
-    if len(gpus) < wanted:
+    given, limit = _given(wanted)
+    try:
+        found = tools.read(usage=True)
+    except ToolError as error:
+        if isinstance(error, ToolFailed) and (given or not _NO_DEVICE.search(str(error))):
+            return _unread(Finding("gpus", "fail", str(error), "gpu_fault"))
+        return _unread(unseen(str(error)))
+    if not found:
+        return _unread(unseen("no nvidia-smi, amd-smi or rocm-smi"))
+    report.gpus = len(found.gpus)
+    report.driver = next((gpu.driver for gpu in found.gpus if gpu.driver != "N/A"), None)
+    gpus = _own(found)
+    if len(gpus) < given:
         count = Finding("gpus", "fail", f"{len(gpus)} GPUs found, {wanted} expected", "gpu_fault")
+    elif given < wanted:
+        count = unseen(limit)
     elif not gpus:
         count = Finding("gpus", "skipped", "no GPU is visible")
     else:
-        count = Finding("gpus", "pass", f"{len(gpus)} x {'/'.join(sorted({gpu.name for gpu in gpus}))}")
-    return [count, _occupants(gpus, inventory.unplaced, wanted), _ecc(gpus)]
+        models = "/".join(sorted({gpu.model or "GPU" for gpu in gpus}))
+        count = Finding("gpus", "pass", f"{len(gpus)} x {models}")
+    return [count, _occupants(gpus, found.unplaced, wanted), _ecc(gpus)]
+
+
+def _given(wanted: int) -> tuple[int, str]:
+    """How many of the wanted GPUs this task may use, and what sets that. Only those can be missing."""
+    limits = [(wanted, "")]
+    if names := visibility.listed(os.environ):
+        limits.append((len(names), f"${visibility.in_force(os.environ)} shows only {len(names)}"))
+    if (granted := os.environ.get("SLURM_GPUS_ON_NODE", "")).isdecimal():
+        limits.append((int(granted), f"the job's request to Slurm gave it only {granted}"))
+    return min(limits)
+
+
+def _own(found: Inventory) -> list[Gpu]:
+    names = visibility.listed(os.environ)
+    # Where a cgroup already hides the other GPUs, the tool numbers the rest from 0.
+    if not names or len(found.gpus) <= len(names):
+        return found.gpus
+    return [gpu for gpu in inventory.visible(found, os.environ).values() if gpu in found.gpus]
+
+
+def _unread(why: Finding) -> list[Finding]:
+    rest = ("gpu_processes", "ecc", "driver")
+    return [why, *(Finding(check, "skipped", "no GPU was read") for check in rest)]
 
 
 def _occupants(gpus: list[Gpu], unplaced: list[Process], wanted: int) -> Finding:
@@ -70,12 +76,11 @@ def _occupants(gpus: list[Gpu], unplaced: list[Process], wanted: int) -> Finding
         }
         return ", ".join(list(shown.values())[:4]) + (" and more" if len(shown) > 4 else "")
 
-    if busy := [gpu for gpu in gpus if gpu.processes]:
-        held = {gpu.index: sum(process.memory for process in gpu.processes or []) for gpu in busy}
-        message = f"GPU {hostlist.ranges(held)} in use, up to {max(held.values()) >> 20} MiB: " + names(
-            [process for gpu in busy for process in gpu.processes or []]
-        )
-        if wanted and any(gpu.memory and held[gpu.index] > gpu.memory / 2 for gpu in busy):
+    if busy := [gpu for gpu in gpus if gpu.processes or gpu.is_filled]:
+        who = names([process for gpu in busy for process in gpu.processes or []] or unplaced)
+        indices, most = hostlist.ranges(gpu.index for gpu in busy), max(gpu.occupied for gpu in busy)
+        message = f"GPU {indices} in use, up to {most >> 20} MiB: {who or 'a process that is not listed'}"
+        if wanted and any(gpu.is_filled for gpu in busy):
             return Finding("gpu_processes", "fail", message, "gpu_fault")
         return Finding("gpu_processes", "warn", message)
     if unplaced:
@@ -86,7 +91,7 @@ def _occupants(gpus: list[Gpu], unplaced: list[Process], wanted: int) -> Finding
 
 
 def _ecc(gpus: list[Gpu]) -> Finding:
-    if faulty := [f"GPU {gpu.index} has {gpu.ecc_errors}" for gpu in gpus if gpu.ecc_errors]:
+    if faulty := dict.fromkeys(f"GPU {gpu.index} has {gpu.ecc_errors}" for gpu in gpus if gpu.ecc_errors):
         return Finding("ecc", "fail", f"uncorrectable ECC errors: {', '.join(faulty)}", "gpu_fault")
     if not gpus or any(gpu.ecc_errors is None for gpu in gpus):
         return Finding("ecc", "skipped", "ECC is off, or its counters cannot be read")

@@ -26,6 +26,7 @@ def main(args: list[str]) -> int:
     parser.add_argument("--interface")
     parser.add_argument("--contained", action="store_true")
     parser.add_argument("--bandwidth", action="store_true")
+    parser.add_argument("--strict", action="store_true")
     options = parser.parse_args(args)
     env = os.environ
     report = Report(int(env["NODE_RANK"]))
@@ -33,7 +34,7 @@ def main(args: list[str]) -> int:
         "python": machine.python,
         "names": lambda: peers.names(env["MUSTER_HOSTS"].split(","), report.rank),
         "ports": lambda: _between_hosts(report, options.bandwidth),
-        "gpus": lambda: gpus.examine(report, options.gpus),
+        "gpus": lambda: gpus.examine(report, options.gpus, options.strict),
         "interfaces": lambda: adapters.interfaces(adapters.read_interfaces(), options.interface, env),
         "infiniband": lambda: [adapters.infiniband(adapters.read_ports(), env)],
         "shm": lambda: machine.shared_memory(options.contained),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping
 
@@ -11,12 +12,14 @@ from muster.runtime.containers.box import Box, ContainerError, Request
 from muster.runtime.containers.choice import ENGINES, candidates
 from muster.runtime.containers.client import installed
 from muster.runtime.containers.engine_boxes import ExecBox, RunBox, remove_leftovers
+from muster.runtime.gpus import visibility
 
 __all__ = ["Box", "ContainerError", "Request", "enclose", "remove"]
 
 
 def enclose(request: Request) -> Box:
     """Pick a runtime that this host has, and say how to start the task in it."""
+    request = _with_host_settings(request)
     container = request.container
     wanted = [runtime for runtime in candidates(container) if runtime != "pyxis"]
     if not wanted:
@@ -41,6 +44,14 @@ def enclose(request: Request) -> Box:
             return RunBox.prepare(request, engine, gpus.survey())
     enclose_in = enroot.enclose if others[0].name == "enroot" else apptainer.enclose
     return enclose_in(request, others[0], gpus.survey())
+
+
+def _with_host_settings(request: Request) -> Request:
+    """What would bind the task outside a container, and what a runtime's clean environment drops."""
+    # Without the network keys that Slurm sets for each step, libfabric cannot use a Slingshot adapter.
+    network = {name: value for name, value in os.environ.items() if name.startswith("SLINGSHOT_")}
+    own = visibility.listed(os.environ) if request.gpus is None else request.gpus
+    return dataclasses.replace(request, env={**network, **request.env}, gpus=own)
 
 
 def remove(container: Container, token: str, env: Mapping[str, str] | None = None) -> None:

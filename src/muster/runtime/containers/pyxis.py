@@ -12,14 +12,15 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from muster.record.plan import Container
 from muster.runtime.containers.box import Box, ContainerError, Request
 from muster.runtime.containers.choice import candidates, enroot_name, image_file, is_file
 from muster.runtime.containers.client import is_for_inside
-from muster.runtime.containers.gpus import Hardware
+from muster.runtime.containers.gpus import Hardware, selected
 from muster.runtime.containers.mounts import Mount, checked_mounts
+from muster.runtime.gpus import claims, visibility
 
 _HIDDEN = "MUSTER_INSIDE_"  # a prefix for variables that would derail srun or Enroot
 _FOR_SRUN = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
@@ -57,6 +58,8 @@ def enclose(request: Request, step: Step, hardware: Hardware) -> Box:
         raise ContainerError("this cluster's srun has no --container-image, so Pyxis is not installed")
     image = image_file(request) if is_file(request.image) else enroot_name(request.image)
     env = dict(request.env)
+    if claims.ENCLOSING in env:  # Muster chose the GPUs, not Slurm, and they are alike on every node
+        env, step = selected(env, request.gpus), replace(step, gpus=None)
     if hardware.vendor == "nvidia":  # Enroot shows none without these; Slurm has already chosen
         env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility", **env}
     hidden = [name for name, value in env.items() if _must_hide(name, value)]
@@ -96,7 +99,10 @@ def _script(env: Mapping[str, str], hidden: list[str], step: Step, token: str) -
     lines += [f"export {name}={value}" for name, value in own.items() if name in env]
     if step.gpus is not None:
         chosen = ",".join(f"${{{position + 1}}}" for position in step.gpus)
-        lines += [f'export CUDA_VISIBLE_DEVICES="$(IFS=,; set -- $CUDA_VISIBLE_DEVICES; echo "{chosen}")"']
+        lines += [
+            f'export {name}="$(IFS=,; set -- ${name}; echo "{chosen}")"'
+            for name in visibility.narrowed(os.environ, [])
+        ]
     mark = shlex.quote(token)
     # It outlasts the stop signal and exits 0, or -K1 would cut the other tasks' grace short.
     lines += ["trap : HUP INT QUIT TERM USR1 USR2", f"echo {mark} began >&2", '("$@") 2>&1']

@@ -35,31 +35,7 @@ def question(store: Store, plans: list[Plan]) -> Message:
     }
 
 
-def answer(asked: Message) -> Message:
-    return {"problem": _problem(asked), "gpus": gpus() if asked["gpus"] else []}
-
-
-def gpus() -> list[str]:
-    """The ids that CUDA_VISIBLE_DEVICES can choose from."""
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return [gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in ("", "-1")]
-    count = os.popen("nvidia-smi -L 2>/dev/null").read().count("GPU ") or _amd_gpus()
-    return [str(position) for position in range(count)]
-
-
-def _amd_gpus() -> int:
-    if visible := os.environ.get("ROCR_VISIBLE_DEVICES"):
-        return len(visible.split(","))
-    import glob
-
-    count = 0
-    for path in glob.glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id"):
-        with open(path) as file:
-            count += file.read().strip() != "0"  # a CPU's is 0
-    return count
-
-
-def _problem(asked: Message) -> str | None:
+def problem(asked: Message) -> str | None:
     for workdir in asked["workdirs"]:
         if not os.path.isdir(workdir):
             return f"the workdir {workdir} is not there; `code: .` would ship it"
@@ -87,7 +63,11 @@ def main(args: list[Message]) -> int:
         archive = sys.stdin.buffer.read(json.loads(sys.stdin.buffer.readline())["payload"])
         folder, digest = os.path.split(asked["code"])
         install_code(Root(os.path.dirname(folder)), digest, archive)
-    literal = ascii(answer(asked))
+    literal = ascii(problem(asked))
     print(f'{{"is": "answer", "payload": {len(literal)}}}\n{literal}', end="", flush=True)
-    # The connection stays open for the conductors to share, and needs no Python for that.
-    os.execvp("cat", ["cat"])
+    if not asked["gpus"]:
+        # The connection stays open for the conductors to share, and needs no Python for that.
+        os.execvp("cat", ["cat"])
+    from muster.runtime.gpus import broker
+
+    return broker.main([])

@@ -1,0 +1,92 @@
+"""`muster hosts`: which GPUs are free, and which runs hold the rest."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from muster import spec
+from muster.backends import connection
+from muster.record import codec
+from muster.record.errors import MusterError, Unreachable
+from muster.record.submission import Cluster
+from muster.runtime.gpus.broker import Broker, GpuStatus, HostStatus, Request
+from muster.runtime.ssh.session import Session
+
+_AT_ONCE = 64
+
+
+@dataclass
+class Row:
+    """One GPU, or with no `gpu` a host that shows none."""
+
+    host: str
+    state: str  # free, held, reserved or filled; for a host, none or unknown
+    gpu: str | None = None
+    model: str | None = None
+    memory_used: int | None = None
+    memory_total: int | None = None
+    runs: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+def hosts(on: str | None) -> list[Row]:
+    cluster = spec.choose_cluster(on, None, os.environ).cluster
+    request = Request(declared=cluster.gpus_per_node or 0)
+    if cluster.backend == "local":
+        return _rows(os.uname().nodename, Broker().answer(request))
+    if not cluster.hosts:
+        raise MusterError(f"`hosts` is for local and ssh clusters; for {cluster.name}, ask sinfo and squeue")
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        statuses = pool.map(lambda host: _ask(cluster, host, request), cluster.hosts)
+        return [
+            row for host, status in zip(cluster.hosts, statuses, strict=True) for row in _rows(host, status)
+        ]
+
+
+def _ask(cluster: Cluster, host: str, request: Request) -> HostStatus:
+    try:
+        with contextlib.closing(_connect(cluster, host)) as session:
+            session.send({"request": codec.encode(request)})
+            return codec.decode(HostStatus, session.receive()["status"])
+    except MusterError as error:
+        return HostStatus(error=str(error))
+
+
+def _connect(cluster: Cluster, host: str) -> Session:
+    target = (host, cluster.python, cluster.root or connection.REMOTE_ROOT, "gpus")
+    try:
+        return Session(*target, ["BatchMode=yes"])
+    except Unreachable:
+        own_name = os.uname().nodename
+        if host not in (own_name, own_name.partition(".")[0]):
+            raise
+    return Session(*target, None)  # many a host does not let itself in
+
+
+def _rows(host: str, status: HostStatus) -> list[Row]:
+    rows = [
+        Row(
+            host,
+            _state(gpu),
+            gpu.name,
+            gpu.model or None,
+            gpu.used if gpu.memory else None,
+            gpu.memory,
+            gpu.holders,
+            gpu.ahead,
+        )
+        for gpu in status.gpus
+    ]
+    return rows or [Row(host, "unknown" if status.error else "none", error=status.error)]
+
+
+def _state(gpu: GpuStatus) -> str:
+    if gpu.holders:
+        return "held"
+    if gpu.filled:
+        return "filled"
+    return "reserved" if gpu.ahead else "free"
