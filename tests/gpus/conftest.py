@@ -31,6 +31,7 @@ class Jobs:
 name: {name}
 nodes: {nodes}
 gpus_per_node: {gpus}
+stop: {{grace: 1s}}
 run: |
   echo "$(hostname):$CUDA_VISIBLE_DEVICES" >> {name}.at
   until [ -e {name}.end ]; do sleep 0.05; done

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -10,12 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from muster import spec
-from muster.api import control, runs, submitting
+from muster.api import cleaning, control, runs, submitting
 from muster.api.home import Selection
 from muster.api.watch import Watch
 from muster.backends import connection
 from muster.record.errors import MusterError, Unreachable
-from muster.record.layout import Root
 from muster.record.local import LocalRun
 from muster.record.plan import MAIN, Group, Plan, Replica
 from muster.record.submission import Cluster
@@ -122,18 +120,8 @@ def _read(run: LocalRun) -> list[Finding]:
 
 
 def _leave_nothing(selection: Selection) -> None:
-    submission, watch = selection.submission, Watch([selection])
-    cluster = submission.cluster
-    assert cluster.root
-    folder = Root(cluster.root).submission(submission.id).path
-
-    def discard(host: str) -> None:
-        with contextlib.suppress(MusterError):
-            connection.agent(host, cluster).discard(folder)
-
+    watch = Watch([selection])
     if not watch.look()[0].record.done:
         control.cancel([selection])
         list(watch.until_done())
-    list(control.clean([submission.id], 0, dry_run=False))
-    with ThreadPoolExecutor(_AT_ONCE) as pool:  # ssh hosts may each have a folder of their own
-        list(pool.map(discard, cluster.hosts))
+    cleaning.discard(selection.submission)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def question(store: Store, plans: list[Plan]) -> Message:
+    from muster.runtime import bundle
+
     root = store.submission.cluster.root
     # A container brings its own programs, and with `exec` its own workdir.
     mounted = [plan for plan in plans if not all(g.container and g.container.exec for g in plan.groups)]
@@ -27,6 +29,7 @@ def question(store: Store, plans: list[Plan]) -> Message:
     }
     return {
         "code": plans[0].code and f"{root}/code/{plans[0].code}",
+        "holds": [root, store.submission.id, [bundle.digest(), *filter(None, [plans[0].code])]],
         "output": plans[0].output,
         "workdirs": sorted({plan.workdir for plan in mounted}),
         # What `after` waits for may be what makes the folder or the program.
@@ -52,11 +55,16 @@ def problem(asked: Message) -> str | None:
 
 
 def main(args: list[Message]) -> int:
+    from muster.record.layout import Root
+    from muster.runtime import holds
+
     [asked] = args
+    root, submission_id, digests = asked["holds"]
+    for digest in digests:  # or a `clean` could remove them while the runs wait
+        holds.hold(Root(root), submission_id, digest)
     if asked["code"] and not os.path.isdir(asked["code"]):
         import json
 
-        from muster.record.layout import Root
         from muster.runtime.transfer import install_code
 
         print('{"is": "no code"}', flush=True)
