@@ -11,6 +11,7 @@ from muster.record.checkpoints import paths as checkpoint_paths
 from muster.record.plan import Checkpoints
 
 CHECKPOINTS = "checkpoints"
+ABSENT = "the output folder is not there"
 _MUSTERS_OWN = ".muster-"
 
 
@@ -31,10 +32,10 @@ class Listing:
 def listing(
     folder: str, checkpoints: Checkpoints | None = None, skip: Mapping[str, str] | None = None
 ) -> Listing:
-    """`skip` has more paths to leave out, with the reasons. A folder that is not there is empty."""
-    found = Listing()
+    """`skip` has more paths to leave out, with the reasons."""
     if not os.path.isdir(folder):
-        return found
+        return Listing(left_out={".": ABSENT})
+    found = Listing()
     saved = checkpoint_paths(checkpoints, folder) if checkpoints else []
     reasons = {**{os.path.join(folder, name): CHECKPOINTS for name in saved}, **(skip or {})}
     reasons = {os.path.realpath(path): why for path, why in reasons.items()}

@@ -17,7 +17,7 @@ from muster.record.errors import MusterError
 from muster.record.layout import COLLECTED_RECORD
 from muster.record.local import LocalRun
 from muster.record.masking import Mask
-from muster.record.outputs import describe
+from muster.record.outputs import describe, run_reach
 from muster.record.stamps import stamp
 from muster.results import manifest
 from muster.results.contents import Contents, contents, numbered
@@ -70,7 +70,8 @@ class _Folder:
         archive, record = found.free(numbered("logs.tar.gz")), found.free(numbered(COLLECTED_RECORD))
         copied = self._copy(found, run, target, mask)
         logs = [name for attempt in found.logs for name in attempt if name in found.files]
-        mode = functools.reduce(operator.and_, (found.files[name].mode for name in logs), 0o644)
+        modes = [run_reach(str(run.dir)), *(found.files[name].mode for name in logs)]
+        mode = functools.reduce(operator.and_, modes, 0o644)
         self._replace(target / archive, functools.partial(_pack, target, logs, mode))
         listed = Manifest(
             run.plan.results,

@@ -75,9 +75,9 @@ class Contents:
 def contents(own: OwnFiles, *, checkpoints: bool = False, skip: Mapping[str, str] | None = None) -> Contents:
     """The output's files, the last attempt's logs in logs/, and earlier ones in logs/attempt-N/."""
     found, allowed = Contents(), outputs.run_reach(str(own.run))
-    _add_output(found, own, checkpoints, skip, allowed if own.output.is_relative_to(own.run) else 0o777)
     folder = RunFolder(str(own.run))
-    attempts = folder.attempts()
+    if attempts := folder.attempts():  # else the output holds nothing of this run
+        _add_output(found, own, checkpoints, skip, allowed if own.output.is_relative_to(own.run) else 0o777)
     for number in attempts:
         attempt, names = folder.attempt(number), []
         for task in attempt.tasks():

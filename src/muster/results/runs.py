@@ -9,6 +9,7 @@ from pathlib import Path
 
 from muster.record import serving
 from muster.record.errors import MusterError
+from muster.record.layout import SubmissionFolder
 from muster.record.ledger import TRAINER_STATE, Own
 from muster.record.local import LocalRun
 from muster.record.outcome import RunRecord
@@ -43,7 +44,7 @@ class Evidence:
         evidence = cls(run.record, plan.results, run.logs(), own.matching, processes(plan))
         evidence.service_gpus = serving.service_gpus(plan)
         evidence.problems += filter(None, [run.unfetched])
-        if not own.ledger and not run.output.is_relative_to(run.dir):
+        if not own.ledger and _chose_output(run):
             evidence.matching = lambda patterns: evidence._while_it_ran(own.matching(patterns), plan)
         return evidence
 
@@ -115,6 +116,13 @@ def run_rows(run: LocalRun, stated_peak: float | None = None) -> list[Row]:
 
 def processes(plan: Plan) -> int:
     return plan.nodes * plan.run.procs_per_node if plan.run else 0
+
+
+def _chose_output(run: LocalRun) -> bool:
+    """The run's folder may have been moved, or fetched, since."""
+    record = run.record
+    point = int(record.id.rpartition(".")[2]) if record.sweep else None
+    return not run.plan.output.endswith(SubmissionFolder(f"/{record.sweep or record.id}").run(point).output)
 
 
 def _usage(record: RunRecord) -> Fields:

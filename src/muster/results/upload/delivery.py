@@ -16,7 +16,7 @@ from muster.record.files import read_json, write_json
 from muster.record.layout import RunFolder
 from muster.record.ledger import OwnFiles
 from muster.record.masking import Mask
-from muster.record.outputs import describe
+from muster.record.outputs import ABSENT, describe
 from muster.record.plan import Plan, Upload
 from muster.results.contents import Item, contents
 from muster.results.upload.destination import Postponed, Refused, Store, locate
@@ -70,6 +70,8 @@ class Parcel:
         source, plan = self.source, self.source.plan
         if source.unfetched:
             raise Postponed(source.unfetched)
+        if ABSENT in source.left_out.values():
+            raise Postponed(f"the output folder {plan.output} is not on the host that has the run's records")
         if not source.output.is_dir() and not source.output.is_relative_to(source.dir):
             raise Postponed(f"the output folder {source.output} is not on this host")
         folders = self.folders if self.upload.exact else [*self.folders, plan.id]
