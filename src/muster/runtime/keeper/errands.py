@@ -20,7 +20,9 @@ def run(order: Message, tasks: dict[int, Assignment], report: Callable[[str], No
     if order["errand"] == "stacks":
         return _stacks(tasks)
     if order["errand"] == "gpu_name":
-        return _gpu_name()
+        from muster.runtime.gpus.inventory import model
+
+        return model(order.get("gpus"))
     if order["errand"] == "stamps":
         from muster.record.stamps import survey_encoded
 
@@ -77,22 +79,3 @@ def _stacks(tasks: dict[int, Assignment]) -> dict[str, str]:
             rank = worker.environ().get("RANK", "")
             pids.setdefault(int(rank) if rank.isdigit() else task.task.rank, worker.pid)
     return {rank: mask(text, secrets) for rank, text in dump(pids).items()}
-
-
-def _gpu_name() -> str | None:
-    import json
-    import shutil
-    import subprocess
-
-    def ask(*argv: str) -> str:
-        reply = subprocess.run(argv, capture_output=True, text=True, timeout=30)
-        return "" if reply.returncode else reply.stdout
-
-    if shutil.which("nvidia-smi"):
-        return ask("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").partition("\n")[0].strip()
-    if shutil.which("rocm-smi"):
-        cards = json.loads(ask("rocm-smi", "--showproductname", "--json") or "{}").values()
-        return next(
-            (name for card in cards for key, name in card.items() if key.lower() == "card series"), None
-        )
-    return None
