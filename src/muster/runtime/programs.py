@@ -17,6 +17,7 @@ PROGRAMS = {
     "check": "muster.runtime.check.host:main",
     "conduct": "muster.runtime.conductor:main",
     "dispatch": "muster.runtime.dispatcher:main",
+    "gpus": "muster.runtime.gpus.broker:main",
     "keep": "muster.runtime.keeper.keeper:main",
     "replica": "muster.runtime.ssh.replica:main",
     "script": "muster.runtime.script.wrapper:main",
