@@ -61,7 +61,12 @@ def clean(names: Sequence[str], older_than: float, *, outputs: bool, dry_run: bo
             yield obstacle
         elif ended <= horizon:
             yield cleaning.remove(Remains(submission, ended, _others(submission)))
-    yield from cleaning.sweep()
+    yield from cleaning.sweep(outputs and not names)
+
+
+def discard(submission: Submission) -> None:
+    """Remove all of a finished submission that Muster made for its own ends, and nothing else."""
+    _Cleaning([], Options(outputs=True, dry_run=False)).remove(Remains(submission, 0, _others(submission)))
 
 
 def _obstacle(submission: Submission, runs: list[RunRecord], outputs: bool) -> Cleaned | None:
@@ -108,20 +113,20 @@ class _Cleaning:
             return Cleaned(remains.submission.id, False, str(error), refused=True)
         return Cleaned(remains.submission.id, not note, note)
 
-    def sweep(self) -> Iterator[Cleaned]:
+    def sweep(self, outputs: bool) -> Iterator[Cleaned]:
         """The snapshots and runtimes on this machine, and wherever a submission was removed."""
-        own = home.root().path
+        own, options = home.root().path, Options(outputs, self._options.dry_run)
         if not any((head, root) == (None, own) for head, root, _ in self._roots):
             self._roots[None, own, own] = (Cluster("local", "local"), set())
         for (head, root, _), (cluster, hosts) in self._roots.items():
-            args = (root, codec.encode(cluster), sorted(hosts), self._gone, codec.encode(self._options))
+            args = (root, codec.encode(cluster), sorted(hosts), self._gone, codec.encode(options))
             try:
                 swept = self._agent(head, cluster).sweep(*args)
             except (MusterError, OSError) as error:
                 yield Cleaned(f"the snapshots and runtimes in {_places(head, [root])}", False, str(error))
                 continue
             yield from (Cleaned(_places(head, [path]), True) for path in swept["removed"])
-            note = "programs wrote these files in a snapshot; --outputs removes them"
+            note = "programs wrote these files in a snapshot; `muster clean --outputs` removes them"
             yield from (Cleaned(_places(head, [path]), False, note) for path in swept["kept"])
 
     def _clean(self, remains: Remains, options: Options) -> Result:

@@ -36,7 +36,7 @@ def select_to_cancel(names: Sequence[str]) -> list[Selection]:
 def clean(names: Sequence[str], older_than: float, dry_run: bool) -> Iterator[object]:
     from muster.api import cleaning
 
-    return cleaning.clean(names, older_than, outputs=True, dry_run=dry_run)
+    return iter([cleaning.discard(each.submission) for each in home.select(names)])  # type: ignore
 
 
 def cancel(selections: Sequence[Selection]) -> None:

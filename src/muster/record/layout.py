@@ -6,7 +6,6 @@ Paths are plain strings: keepers import this module, and `status` builds tens of
 from __future__ import annotations
 
 import os
-import re
 
 COLLECTED_RECORD = "muster-run.json"  # marks a folder that `collect` wrote
 
@@ -169,6 +168,8 @@ class AttemptFolder:
 
 def natural_order(name: str) -> list[int | str]:
     """A sort key that puts rank-2 before rank-10."""
+    import re  # which would slow each host's survey
+
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
