@@ -99,7 +99,7 @@ def test_clean_spares_what_matters(local):
     assert len(local.json("status")) == 4
     local.muster("clean", "--older-than", "0s")
     assert [record["id"] for record in local.json("status")] == [live]
-    assert not Path(plain["dir"]).exists()
+    assert [path.name for path in Path(plain["dir"]).rglob("*")] == ["output", "result"]
     assert not Path(chosen["dir"]).exists()
     assert (local.path / "mine/result").exists()
     assert [path.name for path in Path(saved["dir"]).rglob("*")] == ["output", "ckpt", "step_1"]

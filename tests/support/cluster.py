@@ -42,6 +42,8 @@ class Cluster:
         self.path = self.base / "work"  # the same path for the test, the client and the tasks
         self.home = self.base / "muster"
         self.env = {"MUSTER_HOME": str(self.home), "OMP_NUM_THREADS": "1", **OFFLINE}
+        if not lab:  # tests on this machine pretend to have the same GPUs, and must not queue for them
+            self.env["MUSTER_LOCK_DIR"] = str(self.base)
         self._started = []
         self.path.mkdir(parents=True)
         self._hand_over(self.base)

@@ -1,11 +1,14 @@
 """The lab (lab/lab), driven from Python."""
 
+import contextlib
 import os
 import secrets
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.tools import CHECKOUT, VENV_BIN, unavailable
@@ -23,7 +26,7 @@ class Lab:
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         self.dir = Path("/var/tmp/muster-lab", self.name)
         self.home = self.dir / "home/lab"  # the hosts see it here too, as well as at /home/lab
-        self.cached = self.dir / "cached"  # shared too, behind each host's caches once `cache` has been called
+        self.cached = self.dir / "cached"  # shared too, and behind each host's caches after `cache`
         self.laptop_home = self.dir / "private/laptop/home/lab"
         self.environ = {
             **os.environ,
@@ -89,6 +92,21 @@ class Lab:
         """Cache `self.cached` for so many seconds. `fault` is for strace, as in `link:error=EPERM`."""
         self._control("cache", attributes, absences, fault)
 
+    @contextlib.contextmanager
+    def failing(self, calls, every):
+        """On each host, one in `every` of these system calls of the cached folder's server fails with EIO."""
+        servers = [each for each in psutil.process_iter(["name"]) if each.info["name"] == "bindfs"]
+        pids = [f"-p{each.pid}" for each in servers if self.host_of(each.pid)]
+        fault = ["-e", f"trace={calls}", "-e", f"inject={calls}:error=EIO:when={every}+{every}"]
+        with tempfile.NamedTemporaryFile() as trace:
+            tracer = subprocess.Popen(["strace", "-fqq", "-o", trace.name, *fault, *pids])
+            try:
+                wait_until(lambda: b"INJECTED" in Path(trace.name).read_bytes(), what="a call to fail")
+                yield
+            finally:
+                tracer.terminate()
+                tracer.wait()
+
     def freeze(self):
         """Stall every call that reaches past the caches."""
         self._frozen = True
@@ -96,7 +114,7 @@ class Lab:
 
     def thaw(self):
         self._frozen = False
-        self._control("thaw")
+        self._control("thaw", check=False)
 
     def boot_other_cluster(self):
         """The host `other` is a Slurm cluster by itself, with the same home and accounting."""

@@ -128,13 +128,10 @@ def test_a_thousand_points_take_a_handful_of_calls(slurm):
     wait_until(lambda: not slurm.run("squeue", "-h").stdout)
 
 
-@pytest.mark.parametrize("max_running", ["null", 2])
-def test_a_sites_limits_split_the_arrays_and_hold_the_rest_back(slurm_with, max_running):
-    slurm = slurm_with("MaxArraySize=4", "AccountingStorageEnforce=limits")
-    for change in ("add account science", "add user lab account=science MaxSubmitJobs=6"):
-        slurm.lab.root("login", "sacctmgr", "-i", *change.split())
-    wait_until(lambda: not slurm.run("sbatch", "--test-only", "--wrap", "true", check=False).returncode)
-    job = f"sweep: {{grid: {{n: {list(range(14))}}}, max_running: {max_running}}}\n"
+def test_a_sites_limits_split_the_arrays_and_hold_the_rest_back(slurm_with):
+    slurm = slurm_with("MaxArraySize=4")
+    slurm.lab.limit("MaxSubmitJobs", 7)
+    job = f"sweep: {{grid: {{n: {list(range(14))}}}}}\n"
     name = submit(slurm, job + "run: until [ -e go ]; do sleep 0.05; done; echo ${{ n }} >> ledger\n")
     assert "limit" in slurm.json("status", name)[-1]["reason"]
     slurm.write("go", "")

@@ -13,6 +13,7 @@ from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import RunFolder
 from muster.record.outcome import RunRecord
 from muster.record.plan import Plan
+from muster.record.ranks import node_of
 from muster.runtime.agent import Agent
 
 _BLOCK = 1 << 20
@@ -131,7 +132,7 @@ class LogStream:
             return None  # JSON, which preflight.summary puts into words
         hosts = record.hosts if attempt == record.attempts else []
         if choice.host is not None:
-            node = _node_of(plan, task)
+            node = _node_of(plan, task, record.stride)
             host = hosts[node] if node < len(hosts) else agent.task_hosts(record.dir, attempt).get(task)
             if choice.host != host:
                 return None
@@ -187,7 +188,7 @@ def _order_of_work(log: tuple[int, str, int]) -> tuple[int, int]:
     return attempt, stage
 
 
-def _node_of(plan: Plan, task: str) -> int:
+def _node_of(plan: Plan, task: str, stride: int | None) -> int:
     *stem, own = task.split(".")
     kind, _, number = own.partition("-")
     group, replica = plan.run, 0
@@ -195,8 +196,8 @@ def _node_of(plan: Plan, task: str) -> int:
         group, replica = service, int(task.split(".")[1])
     if stem[:1] == ["preflight"] or not group:
         return int(number) if number.isdigit() else 0
-    position = int(number) // (group.procs_per_node if kind == "rank" else 1) if number.isdigit() else 0
-    return group.replicas[replica].nodes[position]
+    nodes, position = group.replicas[replica].nodes, int(number) if number.isdigit() else 0
+    return nodes[node_of(position, len(nodes), group.procs_per_node, stride) if kind == "rank" else position]
 
 
 def _start_of_tail(agent: Agent, path: str, size: int, lines: int) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 import shlex
 import textwrap
 from collections.abc import Iterator
@@ -11,15 +13,17 @@ from typing import Any
 from muster.api.submitting import Prepared
 from muster.record import hostlist
 from muster.record.durations import duration
+from muster.record.errors import MusterError
 from muster.record.layout import SubmissionFolder
 from muster.record.plan import Group, Plan
 from muster.runtime import working_copy
 from muster.runtime.pruning import small_first
-from muster.runtime.slurm import options
+from muster.runtime.slurm import options, resources
 
 
 def rows(prepared: Prepared) -> list[dict[str, Any]]:
-    return [_row(prepared, plan) for plan in prepared.plans]
+    cpus, _ = _default_cpus(prepared)
+    return [_row(prepared, plan, cpus) for plan in prepared.plans]
 
 
 def gpu_hours(plans: list[Plan]) -> float | None:
@@ -40,9 +44,12 @@ def describe(prepared: Prepared) -> Iterator[str]:
     )
     limit = f", for at most {duration(plan.time)}" if plan.time else ""
     yield f"{plan.name}{f' ({plan.label})' if plan.label else ''} on {cluster.name}: {size}{limit}"
+    cpus, asked = _default_cpus(prepared)
+    is_open = not asked and plan.gpus_per_node and options.leaves_cpus_open(plan)
     facts = {
-        "sbatch": shlex.join(_sbatch(prepared, plan)),
-        "srun": shlex.join(_srun(prepared, plan)),
+        "sbatch": shlex.join(_sbatch(prepared, plan, cpus)),
+        "srun": shlex.join(_srun(prepared, plan, cpus)),
+        "cpus": is_open and "at least these; at submission, its GPUs' share of a node, or the site's default",
         "hosts": hostlist.compress(cluster.hosts[: plan.nodes]),
         "workdir": _workdir(prepared, plan),
         "output": plan.output,
@@ -110,14 +117,27 @@ def _command(plan: Plan, group: Group) -> str:
     return shlex.join(command)
 
 
-def _sbatch(prepared: Prepared, plan: Plan) -> list[str]:
-    on_slurm = prepared.submission.cluster.backend == "slurm"
-    return options.words(options.for_sbatch(plan, prepared.submission.id)) if on_slurm else []
+def _default_cpus(prepared: Prepared) -> tuple[dict[str, int], bool]:
+    """What a submission would ask for, and whether Slurm could be asked. No other machine is."""
+    cluster, plans = prepared.submission.cluster, prepared.plans
+    if cluster.backend != "slurm":
+        return {}, True
+    if not cluster.login:
+        with contextlib.suppress(MusterError):
+            return resources.default_cpus(plans, cluster, options.slurm_cluster(plans, os.environ)), True
+    return {options.shape(plan): options.processes(plan) for plan in plans}, False
 
 
-def _srun(prepared: Prepared, plan: Plan) -> list[str]:
+def _sbatch(prepared: Prepared, plan: Plan, cpus: dict[str, int]) -> list[str]:
+    if prepared.submission.cluster.backend != "slurm":
+        return []
+    request = options.for_sbatch(plan, prepared.submission, cpus)
+    return options.words({**request, "clusters": options.slurm_cluster([plan], os.environ) or False})
+
+
+def _srun(prepared: Prepared, plan: Plan, cpus: dict[str, int]) -> list[str]:
     has_step = prepared.submission.cluster.backend == "slurm" and options.needs_step(plan)
-    return options.words(options.for_srun(plan, plan.nodes)) if has_step else []
+    return options.words(options.for_srun(plan, plan.nodes, cpus)) if has_step else []
 
 
 def _workdir(prepared: Prepared, plan: Plan) -> str:
@@ -128,7 +148,7 @@ def _workdir(prepared: Prepared, plan: Plan) -> str:
     return working_copy.relocated(plan, submission, run.path).workdir
 
 
-def _row(prepared: Prepared, plan: Plan) -> dict[str, Any]:
+def _row(prepared: Prepared, plan: Plan, cpus: dict[str, int]) -> dict[str, Any]:
     return {
         "name": plan.name,
         "label": plan.label,
@@ -147,6 +167,6 @@ def _row(prepared: Prepared, plan: Plan) -> dict[str, Any]:
             service.name: [{"nodes": replica.nodes, "gpus": replica.gpus} for replica in service.replicas]
             for service in plan.services
         },
-        "sbatch": _sbatch(prepared, plan),
-        "srun": _srun(prepared, plan),
+        "sbatch": _sbatch(prepared, plan, cpus),
+        "srun": _srun(prepared, plan, cpus),
     }

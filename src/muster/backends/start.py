@@ -15,6 +15,7 @@ from muster.record.submission import Cluster, Submission
 from muster.runtime import environment
 from muster.runtime.agent import Agent
 from muster.runtime.control import HostsUnreachable
+from muster.runtime.gpus import claims
 
 Notify = Callable[[str], None]
 
@@ -60,9 +61,9 @@ def allocation_for(cluster: Cluster, plans: Sequence[Plan], environ: Mapping[str
         or plans[0].script
     ):
         return {}
-    from muster.runtime.slurm.commands import job_fields
+    from muster.runtime.slurm import commands, resources
 
-    state, batch, nodes = job_fields(job_id, "State", "BatchFlag", "NodeList") or ("", "", "")
+    state, batch, nodes = commands.job_fields(job_id, "State", "BatchFlag", "NodeList") or ("", "", "")
     if state != "RUNNING":
         return {}
     hosts = hostlist.expand(nodes)
@@ -71,20 +72,15 @@ def allocation_for(cluster: Cluster, plans: Sequence[Plan], environ: Mapping[str
         raise MusterError(
             f"the job needs {widest} nodes, and allocation {job_id} has {len(hosts)}; use `submit`"
         )
-    if batch != "0" and not all(_fits(plan, len(hosts), environ) for plan in plans):
+    held = resources.granted(job_id)
+    lack = next(filter(None, (resources.misfit(plan, held, cluster.gres) for plan in plans)), None)
+    if batch == "0" and lack:
+        raise MusterError(
+            f"on each node of allocation {job_id} the job needs {lack}; ask salloc for more, or `submit`"
+        )
+    if batch != "0" and (lack or widest > len(hosts) or any(plan.slurm or plan.mem for plan in plans)):
         return {}  # a batch job that only drives others
     return {"allocation": job_id, "hosts": hosts}
-
-
-def _fits(plan: Plan, nodes: int, environ: Mapping[str, str]) -> bool:
-    cpus = (plan.cpus_per_task or 1) * max(group.procs_per_node for group in plan.groups)
-    return (
-        not plan.slurm
-        and not plan.mem
-        and plan.nodes <= nodes
-        and cpus <= int(environ.get("SLURM_CPUS_ON_NODE") or 0)
-        and (plan.gpus_per_node or 0) <= int(environ.get("SLURM_GPUS_ON_NODE") or 0)
-    )
 
 
 def launch(
@@ -102,10 +98,11 @@ def launch(
     widest = max(plan.nodes for plan in plans.values())
     if down and len(pool) < widest:
         raise MusterError(f"cannot reach {hostlist.compress(down)}")
-    has_spares = submission.sweep or any(plan.retry.max for plan in plans.values())
+    has_spares = submission.sweep or any(plan.retry.max or plan.gpus_per_node for plan in plans.values())
     hosts = pool if has_spares else pool[:widest]
     complete = {"uploader": sys.executable, "after": [], "allocation": None, "hosts": hosts, **settings}
     carried = environment.carried(plans.values(), environ)
+    carried.update({name: environ[name] for name in [claims.ENCLOSING] if name in environ})
     try:
         started = agent.launch(submission.folder, number, list(plans), carried, complete)
     except HostsUnreachable as error:

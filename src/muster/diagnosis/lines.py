@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from muster.diagnosis import statuses
 from muster.diagnosis.clue import STOPS, Clue, excerpt
+from muster.diagnosis.gpu_memory import is_held_by_another_process
 from muster.diagnosis.origin import origin_of
+from muster.diagnosis.remedies import GPU_TAKEN
 from muster.diagnosis.signature import Mark, Signature, Weight
 
 _HEAD_CHARS = 400  # how far before a match its context is sought
@@ -102,6 +104,8 @@ def _clue(number: int, text: str, row: Signature, match: re.Match[str]) -> Clue:
     clue = Clue(
         row.meaning, row.weight, number, excerpt(text, match.start()), fatal=row.fatal, advice=row.advice
     )
+    if row.meaning == "gpu_oom" and is_held_by_another_process(text):
+        clue.advice = GPU_TAKEN
     if row.meaning is not Mark.PROGRESS:
         clue.origin = origin_of(text)
     for name, value in match.groupdict().items():

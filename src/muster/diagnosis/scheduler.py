@@ -21,6 +21,7 @@ _REASONS = {
     "NODE FAILURE": "node_failure",
     "JOB REQUEUE": "preempted",
 }
+_NODE_FAILED = re.compile(r"error: (?:Node failure on|Prolog failure on node) ([\w.-]+)")
 
 
 def scheduler_cause(state: str | None, log_text: str) -> tuple[str, str | None, str] | None:
@@ -37,7 +38,7 @@ def _marked(log_text: str) -> tuple[str, str | None, str] | None:
     """The last word counts: a requeued job appends to its log."""
     found = None
     for line in log_text.splitlines():
-        if failed := re.search(r"error: Node failure on ([\w.-]+)", line):
+        if failed := _NODE_FAILED.search(line):
             found = ("node_failure", failed[1], excerpt(line, failed.start()))
         elif stop := re.search(r"\*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED AT \S+ (?:DUE TO ([A-Z ]+))?", line):
             cause = _REASONS.get((stop[2] or "").strip())

@@ -7,6 +7,8 @@ from typing import Any
 
 from muster.record.states import FINAL_STATES
 
+NOT_RUN = 255  # as the exit code of a hook that was cut off, or never started
+
 
 @dataclass
 class TaskEnd:
@@ -77,10 +79,11 @@ class RunRecord:
     hooks: dict[str, int] = field(default_factory=dict)  # exit codes
     uploads: list[dict[str, Any]] = field(default_factory=list)  # to, state (pending, done, failed), error
     finishing: bool = False  # the verdict stands, and hooks or uploads are still at work
+    stride: int | None = None  # see `ranks`
 
     @property
     def done(self) -> bool:
         return self.state in FINAL_STATES and not self.finishing
 
     def public(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "finishing"}
+        return {name: value for name, value in vars(self).items() if name not in ("finishing", "stride")}

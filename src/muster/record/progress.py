@@ -31,6 +31,10 @@ class Launch:
     hosts: list[str] = field(default_factory=list)  # the ssh pool, or the nodes of `allocation`
     allocation: str | None = None  # the Slurm job that it runs inside, instead of submitting its own
     max_array_size: int = 1000
+    scope: str | None = None  # the Slurm cluster that took it: no other can say that its jobs are gone
+    slurm_cluster: str | None = None  # for Slurm's --clusters, where that is not the submitter's own
+    has_prolog: bool = False
+    cpus: dict[str, int] = field(default_factory=dict)  # on a node, for each shape of job that names none
 
 
 @dataclass
@@ -47,6 +51,8 @@ class Progress:
     retries: int = 0  # in this launch
     token: str | None = None  # marks the attempt's processes
     hosts: list[str] = field(default_factory=list)
+    stride: int | None = None  # see `ranks`
+    batch_host: str | None = None  # Slurm's name for the conductor's own
     excluded: list[str] = field(default_factory=list)
     not_before: float = 0.0
     job_id: str | None = None
@@ -59,5 +65,7 @@ class Progress:
     gpu_name: str | None = None
     services: dict[str, list[str]] = field(default_factory=dict)
     hooks: dict[str, int] = field(default_factory=dict)
+    hook: str | None = None  # the one that has begun and not ended
+    hooks_due: list[str] = field(default_factory=list)  # those that have not begun
     has_uploads: bool = False
     finishing: bool = False

@@ -1,4 +1,4 @@
-"""Which ranks a node has. Slurm deals them out `stride` at a time: all at once (block), or singly (cyclic)."""
+"""Which ranks a node has. Slurm deals them out `stride` at a time: all (block), or one (cyclic)."""
 
 from __future__ import annotations
 

@@ -68,12 +68,15 @@ class Store:
 
     def make_run(self, index: int) -> RunFolder:
         run = self.run(index)
-        if not os.path.isdir(self.folder.path):
+        if not files.exists(self.folder.path):
             raise MusterError(f"{self.folder.path} has been removed")
         files.make_folder(run.path)
         return run
 
     def plan(self, index: int) -> Plan:
+        return files.patiently(lambda: self._read_plan(index))
+
+    def _read_plan(self, index: int) -> Plan:
         offset = 0
         if index:
             with open(self.folder.plan_offsets, "rb") as offsets:
@@ -84,8 +87,11 @@ class Store:
             return self._decode_plan(plans.readline())
 
     def plans(self) -> list[Plan]:
-        with open(self.folder.plans, "rb") as lines:
-            plans = [self._decode_plan(line) for line in lines]
+        def read() -> list[Plan]:
+            with open(self.folder.plans, "rb") as lines:
+                return [self._decode_plan(line) for line in lines]
+
+        plans = files.patiently(read)
         if len(plans) != len(self.submission.points):
             raise MusterError(f"{self.folder.plans} is damaged")
         return plans
@@ -96,7 +102,7 @@ class Store:
         raise MusterError(f"{self.folder.launch(number)} is missing or damaged")
 
     def launch_count(self, at_least: int = 0) -> int:
-        while os.path.exists(self.folder.launch(at_least + 1)):
+        while files.exists(self.folder.launch(at_least + 1)):
             at_least += 1
         return at_least
 
@@ -133,7 +139,7 @@ class Store:
     def stop_request(self, index: int, launch: int) -> dict[str, Any] | None:
         """One that cannot be read cancels."""
         path = self.run(index).stop_request(launch)
-        if not os.path.exists(path):
+        if not files.exists(path):
             return None
         return files.read_json(path) or {"state": "cancelled", "reason": "cancelled on request"}
 

@@ -9,13 +9,15 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from muster.record import files
+from muster.record import files, ranks
 from muster.record.durations import duration
 from muster.record.hostlist import compress
 from muster.record.outcome import TaskEnd, Verdict
 from muster.record.plan import MAIN, Group
 from muster.record.states import HOST_FAULTS
 from muster.record.submission import Submission
+from muster.record.turns import Superseded
+from muster.runtime import tracking
 from muster.runtime.crew import TICK, Crew
 from muster.runtime.halt import Halt, verdict_for
 from muster.runtime.keeper.provisions import render_files
@@ -25,6 +27,7 @@ from muster.runtime.services import Services
 
 if TYPE_CHECKING:
     from muster.runtime.checkpoints.pruner import Pruner
+    from muster.runtime.tracking.tracker import Tracker
 
 _LAST_SERVICE_GRACE = 3.0  # once the run's own grace has been spent
 _LEAST_STRAGGLE = 20.0  # how long after the others any host may take to start Python
@@ -48,6 +51,7 @@ class Attempt:
         self.services: Services | None = None
         self._began = time.monotonic()
         self._pruner: Pruner | None = None
+        self._tracker: Tracker | None = None
         self._next_look = 0.0
         self._deadline = 0.0  # the venue is first asked once the work has had a moment to start
         self._ends_seen = 0
@@ -56,6 +60,13 @@ class Attempt:
         self._published: dict[str, object] = {"services": {}}
 
     def run(self) -> Verdict:
+        try:
+            return self._run()
+        except Superseded:
+            self.crew.close()
+            raise
+
+    def _run(self) -> Verdict:
         halt = None
         try:
             self._work()
@@ -66,11 +77,15 @@ class Attempt:
         if halt:
             self._stop_all(halt)
         silent = self.crew.silent_hosts()
+        self.publish()  # which stops a conductor that has been superseded, before it touches the output
         if self._pruner:
             self._pruner.finish()
         self.crew.close()
         incomplete = self.venue.gather(self.plan, self.crew.wrote_output)
-        verdict = self._explain(halt, silent) if halt else incomplete or self._check_results()
+        missing = self._tracker.finish() if self._tracker else None
+        if any(end.oom_kills for end in self._relevant_ends()) and (not halt or _is_stall(halt.verdict)):
+            halt = Halt()  # the kill is the cause, though the work went on, or waited for the dead process
+        verdict = self._explain(halt, silent) if halt else incomplete or self._check_results(missing)
         if verdict.cause in HOST_FAULTS and verdict.host:
             self.at_fault.append(verdict.host)
         return verdict
@@ -86,11 +101,14 @@ class Attempt:
         crew.open(ports_needed(groups))
         self._until(lambda: crew.assembled)  # all start, or none does
         crew.remove_beacons()
+        if crew.follow_scheduler():
+            self.publish(hosts=self.venue.hosts, stride=crew.stride)
         for (node, _), ready in crew.ready.items():
             if error := ready.get("error"):
                 cause = "disk" if "space" in error or "quota" in error else "environment"
                 host = self.venue.hosts[node]
                 raise Halt(verdict_for(cause, f"{host}: {error}", host=host))
+        self._tracker = tracking.begin(crew, self._until)
         roster = Roster(
             groups, plan.services, {node: m for (node, slot), m in crew.ready.items() if not slot}
         )
@@ -204,8 +222,9 @@ class Attempt:
         odd, summary = compare(stacks)
         verdict = verdict_for("hang", f"{evidence}; {summary}")
         if odd and self.plan.run:
-            node = min(odd[0] // self.plan.run.procs_per_node, len(self.venue.hosts) - 1)
-            verdict.rank, verdict.host = odd[0], self.venue.hosts[node]
+            hosts = self.venue.hosts
+            node = ranks.node_of(odd[0], len(hosts), self.plan.run.procs_per_node, crew.stride)
+            verdict.rank, verdict.host = odd[0], hosts[min(node, len(hosts) - 1)]
         return verdict
 
     def _start_pruning(self) -> None:
@@ -234,9 +253,13 @@ class Attempt:
         verdict = halt.verdict
         if verdict and verdict.cause in _GRACEFUL:
             return verdict
+        files.refresh(crew.folder.ends)
+        files.refresh(crew.folder.logs)  # other hosts wrote them, and the cause is in their last lines
         ends = self._relevant_ends()
         interfered = crew.terminated or crew.lost or silent
         scheduled = self.venue.explain(crew.folder) if interfered else None
+        if scheduled and self.venue.prolog_failed:
+            return scheduled
         failed = any(not end.stopped and (end.exit_code or end.fault) for end in ends)
         if not verdict or (failed and verdict.cause == "unknown" and not scheduled):
             from muster.diagnosis import judge
@@ -264,16 +287,16 @@ class Attempt:
         forgiven = self.services.forgiven if self.services else []
         return [end for end in self.crew.ends if end.group != "preflight" and end not in forgiven]
 
-    def _check_results(self) -> Verdict:
+    def _check_results(self, missing: str | None) -> Verdict:
         if full := next((loss for loss in self.crew.lost if loss["cause"] == "disk"), None):
             return verdict_for("disk", f"{self.venue.hosts[full['node']]}: {full['why']}")
-        results = self.plan.results
-        if results.require or results.files:
-            from muster.runtime.required import missing_results
-
-            if evidence := missing_results(results, self.venue.output(self.plan)):
-                return verdict_for("missing_results", evidence)
+        if missing:
+            return verdict_for("missing_results", missing)
         return Verdict("succeeded", exit_code=0)
+
+
+def _is_stall(verdict: Verdict | None) -> bool:
+    return verdict is not None and verdict.cause in ("hang", "time_limit")
 
 
 def verdict_for_error(error: OSError) -> Verdict:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import signal
@@ -18,35 +19,25 @@ from collections.abc import Callable
 from typing import Any
 
 from muster.record import files
-from muster.record import store as records
 from muster.record.errors import MusterError
-from muster.record.outcome import Verdict
-from muster.record.plan import Retry
+from muster.record.outcome import NOT_RUN, Verdict
 from muster.record.progress import Launch, Progress
 from muster.record.states import FINAL_STATES, HOST_FAULTS
 from muster.record.store import Store
-from muster.runtime import finish, wire, working_copy
+from muster.record.turns import Superseded, Turn
+from muster.runtime import finish, hooks, wire, working_copy
 from muster.runtime.attempt import Attempt, verdict_for_error
 from muster.runtime.crew import TICK, Crew
+from muster.runtime.gpus.reservation import Reservation
 from muster.runtime.halt import verdict_for
 from muster.runtime.keeper import processes
+from muster.runtime.retries import MAX_BACKOFF, backoff, should_retry
 from muster.runtime.venue import Venue
 
-MAX_BACKOFF = 600.0
 _FULL_DISK_PATIENCE = 600.0  # how long a verdict waits for room
+_CHECK_EVERY = 2.0  # that the run is still this conductor's
 _FENCE = 5.0  # two of a keeper's beats, and the grace that it gives
 _ENDS_THE_ALLOCATION = ("time_limit", "preempted", "node_failure")
-
-
-def should_retry(retry: Retry, retries: int, verdict: Verdict) -> bool:
-    return verdict.state in ("failed", "lost") and verdict.cause in retry.causes and retries < retry.max
-
-
-def backoff(retry: Retry, retries: int, verdict: Verdict) -> float:
-    """Nothing went wrong before a time limit or a preemption, so there is nothing to wait out."""
-    if verdict.cause in ("time_limit", "preempted"):
-        return 0.0
-    return min(retry.backoff * 2.0 ** min(retries, 20), MAX_BACKOFF)
 
 
 class Conductor:
@@ -59,39 +50,34 @@ class Conductor:
         self.signals = wire.Signals(
             signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT
         )
+        self.gpus = Reservation(store, launch, index, self.plan, venue)
         self.terminated = False
+        self._next_check = 0.0
+        self.turn = Turn(store, index, launch.number, turn)
         self.progress = Progress(launch.number, turn, "queued", processes.identity())
 
     def conduct(self) -> int:
         """The exit status, which tells Slurm the truth too."""
-        if not _insist(self._claim) or self._is_superseded():
-            print(f"muster: {self.plan.id} is already in other hands", flush=True)
+        try:
+            _insist(
+                lambda: self.turn.take({"conductor": self.progress.conductor, "job_id": self.venue.job_id})
+            )
+            verdict = self._take_turn()
+        except Superseded:
+            print(f"muster: {self.plan.id} is in other hands", flush=True)
             return 1
+        self.turn.end()
+        self.venue.leave(self.progress)
+        return exit_status(verdict) if verdict and not self.progress.finishing else 1
+
+    def _take_turn(self) -> Verdict | None:
         earlier = self.store.progress(self.index) or self._salvage()
         verdict = self._take_over(earlier) if earlier and earlier.launch == self.launch.number else None
         self.progress.attempt = max(self.folder.attempts(), default=0)
         verdict = verdict or self._carry_on()
         if verdict:
             self._conclude(verdict)
-        self.venue.leave(self.progress)
-        return exit_status(self.progress.verdict) if verdict else 1
-
-    def _claim(self) -> bool:
-        """Readers go by the first turn's claim, so a later turn makes that too if its conductor never did."""
-        launch, turn = self.launch.number, self.progress.turn
-        claim = {"conductor": self.progress.conductor, "job_id": self.venue.job_id}
-        self.store.make_run(self.index)
-        if turn and not os.path.exists(first := self.folder.claim(launch, 0)):
-            files.write_json(first, claim, exclusive=True)
-        if self.store.is_forestalled(self.index, launch):
-            return False
-        return files.write_json(self.folder.claim(launch, turn), claim, exclusive=True)
-
-    def _is_superseded(self) -> bool:
-        """Whether a `rerun` has taken the run, because this job seemed never to have reached the queue."""
-        numbers = range(self.launch.number + 1, self.store.launch_count(self.launch.number) + 1)
-        later = (records.load(Launch, self.store.folder.launch(number)) for number in numbers)
-        return any(self.index in launch.indices for launch in later if launch)
+        return verdict
 
     def _salvage(self) -> Progress | None:
         """In place of a damaged state.json, which must not pass for a run that has yet to start."""
@@ -112,6 +98,7 @@ class Conductor:
         """Go on from the last turn's record. A verdict says that there is nothing more to try."""
         own = self.progress
         self.progress = dataclasses.replace(earlier, turn=own.turn, conductor=own.conductor, next_job_id=None)
+        self.venue.stand_down(earlier)
         if earlier.state in FINAL_STATES:
             return earlier.verdict
         if earlier.state != "running":
@@ -119,11 +106,14 @@ class Conductor:
         from muster.runtime.inquest import infer
 
         attempt = self.folder.attempt(earlier.attempt)
+        for folder in (attempt.path, attempt.ends, attempt.logs):
+            files.refresh(folder)
         if earlier.token:
             self.venue.clear(attempt, earlier.token, earlier.hosts)
         scheduled = self.venue.explain(attempt, earlier.job_id) if earlier.job_id else None
         if scheduled and scheduled.cause == "node_failure" and not scheduled.host:
-            scheduled.host = earlier.hosts[0]  # any other host's death leaves the conductor time to record it
+            # Any other host's death leaves the conductor time to record it.
+            scheduled.host = earlier.batch_host or earlier.hosts[0]
         verdict = infer(self.store, self.index, earlier.launch, earlier.attempt, scheduled)
         at_fault = [verdict.host] if verdict.host and verdict.cause in HOST_FAULTS else []
         return None if self._end_attempt(verdict, at_fault) else verdict
@@ -140,11 +130,13 @@ class Conductor:
             if blocker:
                 return self._skip(blocker)
             if waiting:
-                progress.reason = f"waits for {waiting[0].id}"
+                progress.reason = f"waits for {waiting[0].record.id}"
                 return self._hand_over(at_once=False)
         while not set(progress.excluded).intersection(self.venue.hosts):
-            if verdict := self._wait_out_backoff():
+            if verdict := self._wait_out_backoff() or self._await_gpus():
                 return verdict
+            if self.venue.job_id and self.terminated:
+                return self._hand_over(at_once=True)
             verdict, at_fault = self._attempt()
             if not self._end_attempt(verdict, at_fault):
                 return verdict
@@ -155,8 +147,7 @@ class Conductor:
 
     def _attempt(self) -> tuple[Verdict, list[str]]:
         progress, venue = self.progress, self.venue
-        if progress.retries < self.plan.retry.max:
-            venue.stand_by(progress)
+        venue.stand_by(progress)
         progress.attempt += 1
         crew = self._crew()
         now = time.time()
@@ -167,6 +158,7 @@ class Conductor:
                 reason=None,
                 token=crew.token,
                 hosts=venue.hosts,
+                batch_host=venue.batch_host,
                 job_id=venue.job_id,
                 started=progress.started or now,
                 attempt_started=now,
@@ -175,7 +167,8 @@ class Conductor:
             working_copy.prepare(self.store, self.index)
         except OSError as error:
             return verdict_for_error(error), []
-        attempt = Attempt(crew, self.store.submission, self._is_cancelled, self._publish)
+        venue.keep_going()
+        attempt = Attempt(crew, self.store.submission, self._is_cancelled, self._tell)
         verdict = attempt.run()
         self.terminated = crew.terminated
         return verdict, attempt.at_fault
@@ -183,12 +176,15 @@ class Conductor:
     def _end_attempt(self, verdict: Verdict, at_fault: list[str]) -> bool:
         """Record it, and say whether another is to follow."""
         progress, retry, now = self.progress, self.plan.retry, time.time()
-        _insist(lambda: records.save(verdict, self.folder.attempt(progress.attempt).verdict))
+        _insist(lambda: self.turn.save(verdict, self.folder.attempt(progress.attempt).verdict))
         progress.verdict, progress.services = verdict, {}
         progress.elapsed += max(now - (progress.attempt_started or now), 0)
         progress.attempt_started = None
         if self.venue.can_change_hosts:
             progress.excluded = list(dict.fromkeys([*progress.excluded, *at_fault]))
+        if self.venue.prolog_failed and at_fault:  # Slurm would have requeued any other job
+            progress.state, progress.reason = "queued", f"waits for other nodes: {verdict.evidence}"
+            return True
         if not should_retry(retry, progress.retries, verdict):
             return False
         # A host that is only cut off stops its own tasks, a moment after it has been given up.
@@ -202,12 +198,30 @@ class Conductor:
         # Bounded, because another host's clock may have set it.
         deadline = time.monotonic() + min(self.progress.not_before - time.time(), MAX_BACKOFF)
         while not (verdict := self._requested_stop()) and time.monotonic() < deadline:
-            time.sleep(min(TICK, max(deadline - time.monotonic(), 0)))
+            wire.wait([], min(TICK, deadline - time.monotonic()), self.signals.descriptor)
+            if self.venue.job_id and signal.SIGTERM in self.signals.take():
+                self.terminated = True
+                scheduled = self.venue.explain(self.folder.attempt(self.progress.attempt))
+                return scheduled if scheduled and scheduled.state == "cancelled" else None
+            self.signals.take()
         return verdict
+
+    def _await_gpus(self) -> Verdict | None:
+        def stop() -> Verdict | None:
+            if signal.SIGTERM not in self.signals.take():
+                return self._requested_stop()
+            scheduled = self.venue.explain(self.folder.attempt(self.progress.attempt))
+            return scheduled or verdict_for("unknown", "SIGTERM came while the run waited for GPUs")
+
+        def report(reason: str) -> None:
+            _insist(lambda: self._publish(state="queued", reason=reason, job_id=self.venue.job_id))
+
+        return self.gpus.secure(stop, report)
 
     def _hand_over(self, at_once: bool) -> Verdict | None:
         progress = self.progress
         progress.state = "queued"
+        self._save()  # which only the owner can, so nobody else asks for the next turn
         refusal = self.venue.hand_over(progress, at_once)
         if not refusal:
             self._save()
@@ -216,51 +230,79 @@ class Conductor:
         return progress.verdict or verdict_for("environment", refusal)
 
     def _conclude(self, verdict: Verdict) -> None:
-        progress, plan = self.progress, self.plan
-        resumed = progress.state in FINAL_STATES
-        if resumed and not progress.finishing:
+        progress = self.progress
+        if progress.state not in FINAL_STATES:
+            self._decide(verdict)
+        elif not progress.finishing:
             return
-        # The outcome is on record before anything else is tried.
-        has_run = progress.started is not None
-        uploads = finish.due_uploads(plan, verdict.state) if has_run else []
-        if not resumed:
-            if progress.reason and progress.reason.startswith(("retry", "waits")):
-                progress.reason = None
-            progress.state, progress.verdict, progress.ended = verdict.state, verdict, time.time()
-            progress.finishing = has_run and bool(plan.hooks or uploads or plan.code)
-            progress.has_uploads = bool(uploads)
-            if progress.finishing:  # readers wait for the job that does it, which may be the standby
-                progress.job_id = self.venue.job_id
-            if uploads:
-                _insist(lambda: files.write_json(self.folder.uploads, {"uploads": uploads}))
-            if verdict.cause == "gpu_oom" and self.store.submission.memory_grows_with:
-                self._skip_larger_points()
-        self._save()
+        if progress.finishing:  # readers wait for the job that does it, which may be the standby
+            progress.job_id = self.venue.job_id
+        self._save()  # the outcome is on record before anything else is tried
+        if not self._run_hooks(verdict):
+            return
         self.venue.stand_down(progress)
-        if not progress.finishing:
+        if progress.finishing:
+            self._deliver()
+            progress.finishing = False
+            self._save()
+
+    def _decide(self, verdict: Verdict) -> None:
+        progress, plan = self.progress, self.plan
+        if progress.reason and progress.reason.startswith(("retry", "waits")):
+            progress.reason = None
+        progress.state, progress.verdict, progress.ended = verdict.state, verdict, time.time()
+        if progress.started is None:
             return
-        if not resumed:  # a hook runs once at most
-            healthy = [node for node, host in enumerate(self.venue.hosts) if host not in progress.excluded]
+        progress.hooks_due = hooks.due(plan, verdict.state)
+        if uploads := finish.due_uploads(plan, verdict.state):
+            _insist(lambda: self.turn.write({"uploads": uploads}, self.folder.uploads))
+        progress.has_uploads = bool(uploads)
+        progress.finishing = bool(progress.hooks_due or uploads or plan.code)
+        if verdict.cause == "gpu_oom" and self.store.submission.memory_grows_with:
+            self._skip_larger_points(verdict)
+
+    def _run_hooks(self, verdict: Verdict) -> bool:
+        """Each begins once at most. False: the job is being ended, and leaves the rest to its standby."""
+        progress, venue = self.progress, self.venue
+        if progress.hook:  # the last turn ended with it
+            venue.clear(self.folder.attempt(progress.attempt), progress.token or "", progress.hosts)
+            progress.hooks[progress.hook], progress.hook = NOT_RUN, None
+        while progress.hooks_due:
+            crew = self._crew()
+            name, progress.token = progress.hooks_due.pop(0), crew.token
+            progress.hook = name
+            self._save()
+            stop = self.folder.hook_stop_request(progress.launch, name)
+            code = NOT_RUN
             with contextlib.suppress(OSError):
-                progress.hooks = finish.run_hooks(self._crew(), verdict, next(iter(healthy), 0))
-        if uploads:
+                node = venue.node_for_hooks(progress.excluded)
+                code = hooks.run(crew, name, verdict, node, functools.partial(self._finds, stop))
+            progress.hooks[name], progress.hook = code, None
+            self._save()
+            if crew.terminated and progress.hooks_due and progress.next_job_id:
+                return False
+        return True
+
+    def _deliver(self) -> None:
+        plan = self.plan
+        if self.progress.has_uploads:
             # The Hub limits commits, so a sweep's go together once its first turns are over.
-            later = ["hf"] if self.store.submission.sweep and not progress.turn else []
+            later = ["hf"] if self.store.submission.sweep and not self.progress.turn else []
             finish.upload(self.launch.uploader, [(plan, self.folder, self.venue.output(plan))], later)
         if plan.code:
+            self._save()  # an upload is long, and only the owner may delete
             with contextlib.suppress(OSError):  # `clean` does what is left
                 self.venue.remove_working_copies(plan)
                 working_copy.WorkingCopy(self.folder).trim()
-        progress.finishing = False
-        self._save()
 
-    def _skip_larger_points(self) -> None:
+    def _skip_larger_points(self, verdict: Verdict) -> None:
         from muster.runtime.control import skip
-        from muster.runtime.pruning import ruled_out
+        from muster.runtime.pruning import bound_to_fail
 
         reason = f"{self.plan.id} ran out of GPU memory with smaller values"
         with contextlib.suppress(OSError, MusterError):
-            skip(self.store, self.launch, ruled_out(self.store.submission, self.index), reason)
+            larger = bound_to_fail(self.store.submission, self.index, verdict, self.store.plan)
+            skip(self.store, self.launch, larger, reason)
 
     def _requested_stop(self) -> Verdict | None:
         request = self.store.stop_request(self.index, self.progress.launch)
@@ -273,8 +315,20 @@ class Conductor:
         return Verdict("skipped", evidence=reason)
 
     def _is_cancelled(self) -> bool:
-        request = self.store.stop_request(self.index, self.progress.launch)
-        return bool(request and request["state"] == "cancelled")
+        if not self._finds(self.folder.stop_request(self.progress.launch)):
+            return False
+        with contextlib.suppress(OSError):
+            return (self._requested_stop() or Verdict("running")).state == "cancelled"
+        return False
+
+    def _finds(self, request: str) -> bool:
+        """Asked again and again while tasks run, so a look that fails ends nothing."""
+        with contextlib.suppress(OSError):
+            if time.monotonic() > self._next_check:
+                self._next_check = time.monotonic() + _CHECK_EVERY
+                self.turn.check()
+            return files.exists(request)
+        return False
 
     def _crew(self) -> Crew:
         number = self.progress.attempt
@@ -282,7 +336,12 @@ class Conductor:
 
     def _publish(self, **fields: Any) -> None:
         vars(self.progress).update(fields)
-        records.save(self.progress, self.folder.state)
+        self.turn.save(self.progress, self.folder.state)
+
+    def _tell(self, **fields: Any) -> None:
+        """News that the run can do without."""
+        with contextlib.suppress(OSError):
+            self._publish(**fields)
 
     def _save(self) -> None:
         _insist(self._publish)
@@ -294,18 +353,14 @@ def _insist(write: Callable[[], object]) -> object:
     while True:
         try:
             return write()
-        except FileNotFoundError:
-            return None  # the run's folder has been removed, and nobody is left to tell
         except OSError:
             if time.monotonic() > deadline:
                 raise
             time.sleep(1)
 
 
-def exit_status(verdict: Verdict | None) -> int:
-    if verdict and verdict.state == "succeeded":
-        return 0
-    return (verdict and verdict.exit_code) or 1
+def exit_status(verdict: Verdict) -> int:
+    return 0 if verdict.state == "succeeded" else verdict.exit_code or 1
 
 
 def _venue(store: Store, launch: Launch, index: int, place: dict[str, Any] | None) -> Venue:
@@ -313,7 +368,9 @@ def _venue(store: Store, launch: Launch, index: int, place: dict[str, Any] | Non
     if backend == "slurm":
         from muster.runtime.slurm.venue import AllocationVenue, JobVenue
 
-        return AllocationVenue(launch, place["hosts"]) if place else JobVenue(store, launch, index)
+        if place:
+            return AllocationVenue(launch, place["hosts"], store.submission.cluster.gres)
+        return JobVenue(store, launch, index)
     assert place
     if backend == "ssh":
         from muster.runtime.ssh.venue import SshVenue
@@ -332,4 +389,6 @@ def main(args: list[str]) -> int:
 
         index = index_of_this_job(store, launch.number, args[3])
     place = json.loads(args[4]) if args[4:] else None
-    return Conductor(store, launch, index, int(args[2]), _venue(store, launch, index, place)).conduct()
+    venue = _venue(store, launch, index, place)
+    venue.claim = place and place["claim"]
+    return Conductor(store, launch, index, int(args[2]) + venue.restarts, venue).conduct()

@@ -32,12 +32,9 @@ def start(store: Store, launch: Launch, plans: Mapping[int, Plan], environ: Mapp
     launch.created, launch.indices = time.time(), small_first(store.submission, launch.indices)
     on_slurm = store.submission.cluster.backend == "slurm" and not launch.allocation
     if on_slurm:
-        from muster.runtime.slurm import commands, feeder, options
+        from muster.runtime.slurm import starting
 
-        requests = {index: options.for_sbatch(plans[index], store.submission.id) for index in launch.indices}
-        launch.indices = feeder.request_order(requests, launch.indices)
-        if len(launch.indices) > 1:
-            launch.max_array_size = commands.max_array_size()
+        submitter = starting.prepare(store, launch, plans, environ)
     path = store.folder.launch(launch.number)
     if not records.save(launch, path, exclusive=True):
         return False
@@ -45,7 +42,7 @@ def start(store: Store, launch: Launch, plans: Mapping[int, Plan], environ: Mapp
         if not os.path.exists(store.folder.record):  # `clean` removes it before the launches
             raise MusterError(f"{store.submission.id} has been removed")
         if on_slurm:
-            _feed(store, launch, requests, environ)
+            starting.submit(submitter)
         else:
             _dispatch(store, launch, environ)
     except Unreachable:
@@ -54,32 +51,6 @@ def start(store: Store, launch: Launch, plans: Mapping[int, Plan], environ: Mapp
         os.unlink(path)
         raise
     return True
-
-
-def _feed(
-    store: Store, launch: Launch, requests: Mapping[int, dict[str, str | bool]], environ: Mapping[str, str]
-) -> None:
-    from muster.runtime.slurm import batches, commands
-    from muster.runtime.slurm.feeder import Feeder, needs_tending
-
-    feeder = Feeder(store, launch, environ)
-    feeder.requests = requests
-    started = store.folder.launch_file(launch.number, "started.json")
-    try:
-        if not feeder.feed(first=True) or needs_tending(store, launch):
-            feeder.queue_tending()
-    except Unreachable as error:
-        files.write_json(started, {"dispatcher": None})
-        name = store.submission.id
-        raise Unreachable(
-            f"{error}. `muster status {name}` shows what Slurm took; `muster rerun {name}` submits the rest"
-        ) from None
-    except MusterError:
-        commands.cancel(batch.job_id for batch in feeder.batches if batch.job_id)
-        for batch in feeder.batches:
-            os.unlink(batches.record_path(store, launch.number, batch.number))
-        raise
-    files.write_json(started, {"dispatcher": None})
 
 
 def _dispatch(store: Store, launch: Launch, environ: Mapping[str, str]) -> None:
@@ -115,36 +86,48 @@ def cancel(store: Store, indices: Iterable[int] | None) -> None:
     """A conductor finds the request and stops its tasks with their grace. Waiting jobs are withdrawn."""
     from muster.runtime.status import Reader
 
-    live = [
-        standing
-        for standing in Reader().read([(store, indices)])
-        if standing.launch and not standing.record.done
-    ]
-    waiting: list[str | None] = []
+    reader = Reader()
+    live = [each for each in reader.read([(store, indices)]) if each.launch and not each.record.done]
+    if foreign := next((each.record for each in live if each.foreign), None):
+        raise Unreachable(f"{foreign.id} cannot be cancelled from here: {foreign.reason}")
+    waiting: dict[int, list[str | None]] = {}
     for standing in live:
-        store.request_stop(standing.index, standing.launch_number, "cancelled", "cancelled on request")
+        progress, launch = standing.progress, standing.launch_number
+        if progress and progress.finishing:
+            if hook := progress.hook or next(iter(progress.hooks_due), None):
+                files.write_json(store.run(standing.index).hook_stop_request(launch, hook), {})
+            continue
+        store.request_stop(standing.index, launch, "cancelled", "cancelled on request")
         if standing.submitted:
-            waiting += [standing.record.job_id, standing.progress.next_job_id if standing.progress else None]
-    _withdraw(waiting)
+            jobs = reader.scheduler(standing.submitted.launch.slurm_cluster).jobs
+            own = (standing.record.job_id, progress.next_job_id if progress else None)
+            pending = (job_id for job_id in own if job_id in jobs and jobs[job_id].state == "PENDING")
+            # A job that has claimed the run since must have its grace.
+            claimed = files.exists(store.run(standing.index).claim(launch, 0))
+            waiting.setdefault(launch, []).extend(pending if progress or not claimed else ())
+    for number, job_ids in waiting.items():
+        _withdraw(store, store.launch(number), job_ids)
 
 
 def skip(store: Store, launch: Launch, indices: Iterable[int], reason: str) -> None:
     """Rule out those of the runs that have not started."""
-    members = set(launch.indices)
-    skipped = [
-        i for i in indices if i in members and not os.path.exists(store.run(i).claim(launch.number, 0))
-    ]
+
+    def unclaimed(some: Iterable[int]) -> list[int]:
+        return [index for index in some if not files.exists(store.run(index).claim(launch.number, 0))]
+
+    skipped = unclaimed(sorted(set(launch.indices).intersection(indices)))
     for index in skipped:
         store.request_stop(index, launch.number, "skipped", reason)
     if store.submission.cluster.backend == "slurm" and not launch.allocation:
         from muster.runtime.status.scheduler import Submitted
 
-        _withdraw(map(Submitted(store, launch).job_ids.get, skipped))
+        # Whatever claims a run from now on finds the request first, so its job can go, started or not.
+        _withdraw(store, launch, map(Submitted(store, launch).job_ids.get, unclaimed(skipped)))
 
 
-def _withdraw(job_ids: Iterable[str | None]) -> None:
-    if some := set(filter(None, job_ids)):
-        from muster.runtime.slurm import commands
+def _withdraw(store: Store, launch: Launch, job_ids: Iterable[str | None]) -> None:
+    from muster.runtime.slurm import commands, feeder
 
-        with contextlib.suppress(Unreachable):  # should one start after all, it finds the request
-            commands.cancel(some, "--state=PENDING")
+    with contextlib.suppress(Unreachable):  # should one start after all, it finds the request
+        commands.cancel(set(filter(None, job_ids)), launch.slurm_cluster)
+        feeder.retire(store, launch)

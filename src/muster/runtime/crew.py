@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from muster.record.layout import AttemptFolder
 from muster.record.outcome import TaskEnd
 from muster.record.plan import Plan
 from muster.runtime import environment, wire
+from muster.runtime.gpus import claims
 from muster.runtime.keeper import processes
 from muster.runtime.keeper.tasks import Task, tasks_of
 from muster.runtime.links import Link
@@ -52,6 +54,8 @@ class Crew:
         self._last_stop = 0.0
         self._beacons: list[str] = []
         self.beat = 0.0
+        self.stride: int | None = None  # see `ranks`
+        self._pulse: wire.Pulse | None = None
 
     def open(self, ports: dict[int, int], only_node: int | None = None) -> None:
         """Start the keepers, and have each node reserve so many ports."""
@@ -70,6 +74,8 @@ class Crew:
         self.expected = sum(slots * (len(venue.hosts) if link.node is None else 1) for link in self.links)
         beat = min(2.0, (plan.hang_timeout or 8) / 4, (venue.lease or 8) / 4)
         self.beat = max(beat, self.expected / _BEATS_PER_SECOND)
+        if venue.lease:
+            self._pulse = wire.Pulse(self._ping, venue.lease / 6)
         carried = environment.carried([plan], os.environ)
         self.order(
             "hello",
@@ -78,6 +84,7 @@ class Crew:
             attempt=venue.on_hosts(self.folder.path),
             hosts=venue.hosts,
             gpus=venue.gpus,
+            claim=venue.claim and {**venue.claim, "for_hooks": only_node is not None},
             slots=slots,
             address=venue.address,
             interface=plan.interface,
@@ -94,6 +101,7 @@ class Crew:
                 "MUSTER_ATTEMPT": str(self.attempt),
                 "MUSTER_HOSTS": ",".join(venue.hosts),
                 "MUSTER_OUTPUT": plan.output,
+                **claims.variables(venue.claim),
             },
             stop=codec.encode(plan.stop),
             lease=venue.lease,
@@ -107,9 +115,23 @@ class Crew:
 
     def absent_hosts(self) -> list[str]:
         """Those with a keeper that has yet to report."""
-        slots = range(self.venue.keepers_per_host(self.plan))
-        hosts = enumerate(self.venue.hosts)
-        return [host for node, host in hosts if any((node, slot) not in self.ready for slot in slots)]
+        slots, hosts = self.venue.keepers_per_host(self.plan), self.venue.hosts
+        present = Counter(ready.get("host") or hosts[node] for (node, _), ready in self.ready.items())
+        return [host for host in hosts if present[host] < slots]
+
+    def follow_scheduler(self) -> bool:
+        """Number hosts and ranks as srun has, which may be by switch or in turns. True if that is news."""
+        hosts = self.venue.hosts
+        if not (stride := self.ready[0, 0].get("stride")):
+            return False
+        ordered = [self.ready[node, 0]["host"] for node in range(len(hosts))]
+        if stride < self.venue.keepers_per_host(self.plan):
+            self.stride = stride
+        if ordered == hosts:
+            return bool(self.stride)
+        hosts[:] = ordered
+        self.order("hosts", hosts=hosts)
+        return True
 
     def order(self, kind: str, **fields: object) -> None:
         for link in self.links:
@@ -118,6 +140,7 @@ class Crew:
 
     def start(self, start: Message) -> None:
         start = {**start, "step": self.venue.container_step(self.plan, start)}
+        start["stride"] = None if start["step"] else self.stride
         self.live.update({task.name: task for task in tasks_of(start)})
         for link in self.links:
             if not link.done and (link.node is None or link.node in start["nodes"]):
@@ -132,6 +155,8 @@ class Crew:
 
     def listen(self, timeout: float = TICK) -> None:
         links = [link for link in self.links if not link.done]
+        if self._pulse:
+            self._pulse.feel()
         ready = wire.wait((link.wire for link in links), timeout, self.signals.descriptor)
         if self.signals.descriptor in ready:
             self._relay_signals()
@@ -148,8 +173,11 @@ class Crew:
             for message in [] if link.done else link.tend(elapsed):
                 self._hear(link, message)
         if self.venue.lease and now >= self._next_ping:
-            self.order("ping")
+            self._ping()
             self._next_ping = now + self.venue.lease / 6
+
+    def _ping(self) -> None:
+        self.order("ping")
 
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
         deadline = time.monotonic() + timeout
@@ -184,6 +212,8 @@ class Crew:
             self.listen()
         if self._departed < len(self.ready):
             self.venue.dismiss(self.folder, self.token)
+        if self._pulse:
+            self._pulse.stop()
         deadline = time.monotonic() + 2
         for link in self.links:
             link.close(deadline)
@@ -219,6 +249,8 @@ class Crew:
         self.heard[message["node"]] = now
         if kind == "beat" and self._written.get(keeper, 0) != message["written"]:
             self._written[keeper], self.last_output = message["written"], now
+        elif kind == "stalled":  # by its file system, and so are its tasks
+            self.last_output = now
         elif kind == "ready":
             self.ready[keeper], self.last_arrival = message, now
             if not (message["shares_output"] or message["slot"]):

@@ -77,7 +77,8 @@ class ChildLink(Link):
 
 def tail(path: str, size: int = 65536) -> str:
     try:
-        with open(path, "rb") as file:
+        files.look_again(path)
+        with open(path, "rb", opener=files.opener) as file:
             file.seek(max(os.fstat(file.fileno()).st_size - size, 0))
             return file.read().decode(errors="replace")
     except OSError:

@@ -23,6 +23,10 @@ class Venue:
     lease: float | None = None  # how long a keeper bears its conductor's silence
     job_id: str | None = None
     can_change_hosts = False
+    batch_host: str | None = None
+    restarts = 0  # how often the scheduler has started this job before
+    prolog_failed = False  # `explain` found that the site could not prepare a host
+    claim: dict[str, Any] | None = None  # on `gpus`, for the keepers to hold too
 
     def __init__(self, hosts: list[str], gpus: list[list[str]] | None = None) -> None:
         self.hosts = hosts
@@ -84,12 +88,18 @@ class Venue:
     def stand_by(self, progress: Progress) -> None:
         """See to it that another conductor takes the next turn if this one's host dies."""
 
+    def keep_going(self) -> None:
+        """Start those of the submission's other runs that nothing else would."""
+
+    def node_for_hooks(self, excluded: list[str]) -> int:
+        return next((node for node, host in enumerate(self.hosts) if host not in excluded), 0)
+
     def hand_over(self, progress: Progress, at_once: bool) -> str | None:
         """Arrange the next turn on other hosts, or say why there can be none."""
         return None
 
     def stand_down(self, progress: Progress) -> None:
-        """The verdict is final."""
+        """The turn that `stand_by` arranged is not needed."""
 
     def leave(self, progress: Progress) -> None:
         """The conductor's last act."""

@@ -6,21 +6,24 @@ listens on the network, so no other user can reach either.
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import json
 import os
 import select
 import signal
+import time
 
 TYPE_CHECKING = False  # keepers import this module, and `typing` would slow every one of them
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     Message = dict[str, Any]
 
 # srun merges its tasks' output by lines, but only those under 1,024 bytes.
 _PIECE = 900
+_LONGEST_STALL = 600.0
 
 
 class Wire:
@@ -32,23 +35,29 @@ class Wire:
         self._sender = sender
         self._inbox = bytearray()
         self._pieces: dict[bytes, bytes] = {}
+        self._lock = _thread.allocate_lock()  # a `Pulse` sends too
+        self._closed = False
         os.set_blocking(inbound, False)
         os.set_blocking(outbound, False)
 
     def send(self, message: Message) -> None:
         text = json.dumps(message, separators=(",", ":"))
-        if self._sender is None:
-            self.outbox += f"{text}\n".encode()
-        else:
-            for start in range(0, len(text), _PIECE):
-                more = "+" if start + _PIECE < len(text) else "="
-                self.outbox += f"@{self._sender} {more}{text[start : start + _PIECE]}\n".encode()
+        with self._lock:
+            if self._sender is None:
+                self.outbox += f"{text}\n".encode()
+            else:
+                for start in range(0, len(text), _PIECE):
+                    more = "+" if start + _PIECE < len(text) else "="
+                    self.outbox += f"@{self._sender} {more}{text[start : start + _PIECE]}\n".encode()
         self.flush()
 
     def flush(self) -> None:
         try:
-            while self.outbox:
-                del self.outbox[: os.write(self.outbound, self.outbox)]
+            with self._lock:
+                if self._closed:
+                    self.outbox.clear()
+                while self.outbox:
+                    del self.outbox[: os.write(self.outbound, self.outbox)]
         except BlockingIOError:
             pass
         except OSError:
@@ -77,7 +86,8 @@ class Wire:
         return bool(_poll([(self.outbound, 0)], 0))
 
     def close(self) -> None:
-        self.ended = True
+        with self._lock:
+            self.ended = self._closed = True
         for descriptor in {self.inbound, self.outbound}:
             os.close(descriptor)
 
@@ -93,6 +103,29 @@ class Wire:
         except ValueError:  # a login banner, or a task prolog's chatter
             return None
         return message if isinstance(message, dict) else None
+
+
+class Pulse:
+    """Speaks for a loop that a stalled file system holds up, so that the other side does not give it up."""
+
+    def __init__(self, speak: Callable[[], None], every: float) -> None:
+        self._speak, self._every = speak, every
+        self._due = time.monotonic()
+        self._stopped = False
+        _thread.start_new_thread(self._run, ())  # `threading` would slow every keeper's start
+
+    def feel(self, pause: float = 0.0) -> None:
+        """The loop is alive, and will be back after `pause`."""
+        self._due = time.monotonic() + pause
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def _run(self) -> None:
+        while not self._stopped:
+            if self._every / 2 < time.monotonic() - self._due < _LONGEST_STALL:
+                self._speak()
+            time.sleep(self._every)
 
 
 class Signals:

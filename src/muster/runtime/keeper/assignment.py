@@ -9,6 +9,7 @@ import time
 from muster.record import files
 from muster.record.layout import AttemptFolder
 from muster.runtime import programs
+from muster.runtime.gpus import visibility
 from muster.runtime.keeper.masking import mask
 
 TYPE_CHECKING = False
@@ -43,8 +44,10 @@ class Assignment:
         self.inherited = [int(os.environ["PMI_FD"])] if _is_open(os.environ.get("PMI_FD", "")) else []
         self.gpus = gpus if gpus is None or start["gpus"] is None else [gpus[at] for at in start["gpus"]]
 
+        # The submitter's own choice of GPUs, which `pass_env` may carry, must not undo the run's.
+        overruled = set() if self.gpus is None else set(visibility.VARIABLES)
         self.own = {
-            **_without(hello["carried"], withheld),
+            **_without(hello["carried"], withheld | overruled),
             **hello["variables"],
             **task.variables(),
             **start["env"],
@@ -54,7 +57,7 @@ class Assignment:
             "PYTHONUNBUFFERED": "1",  # a buffered line is lost with its process, and looks like a hang
             "TORCHELASTIC_ERROR_FILE": self.folder.errors(self.name),
             **_without(os.environ, withheld),
-            **({} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}),
+            **visibility.narrowed(os.environ, self.gpus),
             **self.own,
         }
 

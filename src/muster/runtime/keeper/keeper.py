@@ -12,6 +12,7 @@ import os
 import signal
 import time
 
+from muster.record import ranks
 from muster.runtime import wire
 from muster.runtime.keeper import processes, uplink
 from muster.runtime.keeper.assignment import Assignment, signal_number
@@ -29,9 +30,12 @@ _LOOK_EVERY = 10.0  # for a dismissal; less often where there are many keepers
 
 
 class Keeper:
-    def __init__(self, node: int, slot: int | None, token: str | None) -> None:
-        """`slot` is the local rank, where each rank has a keeper of its own."""
+    def __init__(self, node: int, slot: int | None, token: str | None, stride: int | None = None) -> None:
+        """`slot` is the local rank, where each rank has a keeper of its own. srun gives that and `stride`."""
         self.node, self.slot = node, slot
+        self.place = {"host": os.environ["SLURMD_NODENAME"], "stride": stride} if stride else {}
+        self.pulse: wire.Pulse | None = None
+        self.written = 0
         self.uplink = uplink.Uplink(None if slot is None else f"{node}.{slot}", token)
         # Whatever else the scheduler sends to a step is for the task.
         self.forwarded = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT}
@@ -67,6 +71,8 @@ class Keeper:
                 self._abandon()
             elif self.slot is not None and self.silence > max(_LOOK_EVERY, 5 * self.hello["beat"]):
                 self._look_for_dismissal()
+        if self.provisions and self.provisions.claim:
+            self.provisions.claim.release()
         self.uplink.say(
             self._from_me("bye", wrote_output=self.provisions and self.provisions.has_own_output())
         )
@@ -75,6 +81,8 @@ class Keeper:
     def _listen(self, timeout: float) -> None:
         door = [self.uplink.door.fileno()] if self.uplink.door else []
         lines = [self.uplink.wire, *(child.line for child in self.children.values())]
+        if self.pulse:
+            self.pulse.feel(timeout)
         ready = wire.wait(lines, timeout, self.signals.descriptor, *door)
         if self.uplink.wire.inbound in ready:
             for order in self.uplink.orders():
@@ -113,21 +121,29 @@ class Keeper:
             for task in tasks_of(order, self.node):
                 if self.hello["slots"] == 1 or task.local_rank == self.slot:
                     self._start(self._assign(task))
+        elif kind == "hosts":
+            self.hello["hosts"] = order["hosts"]
+            self.hello["variables"]["MUSTER_HOSTS"] = ",".join(order["hosts"])
         elif kind == "stop":
             self.next_beat = 0.0  # which tells a task that will not die from a host that is gone
             self._stop(order["reason"], signal_number(order["signal"]), order["grace"], order.get("stem"))
         elif kind == "signal":
             self._tell_shepherds({"do": "signal", "signal": signal_number(order["signal"])})
         elif kind == "errand" and (order["nodes"] is None or (self.node in order["nodes"] and not self.slot)):
-            self._start_errand(order)
+            self._start_errand({**order, "gpus": self.provisions and self.provisions.gpus})
         elif kind == "recall":
             self._recall(order["id"])
         elif kind == "quit":
             self._leave("quit")
 
     def _prepare(self, hello: Message) -> None:
+        if hello["lease"] or hello["watch_output"]:
+            self.pulse = wire.Pulse(lambda: self.uplink.wire.send(self._from_me("stalled")), hello["beat"])
+        if self.place:
+            hello["hosts"][self.node] = self.place["host"]
         self.hello, self.provisions = hello, Provisions(hello, self.node)
-        self.uplink.say(self._from_me("ready", **self.provisions.make(for_the_host=not self.slot)))
+        ready = self.provisions.make(for_the_host=not self.slot)
+        self.uplink.say(self._from_me("ready", **ready, **self.place))
 
     def _assign(self, task: Task) -> Assignment:
         assert self.provisions
@@ -264,12 +280,20 @@ class Keeper:
         for log in self.logs if self.hello.get("watch_output") else ():
             with contextlib.suppress(OSError):
                 total += os.path.getsize(log)
+        if total == self.written and self.logs and self.hello.get("watch_output") and not self.slot:
+            # Silence is a hang only while the tasks could write. If they cannot, this waits as they do.
+            for folder in (self.hello["attempt"], self.hello["output"]):
+                with contextlib.suppress(OSError):
+                    os.utime(folder)
+        self.written = total
         return total
 
 
 def main(args: list[str]) -> int:
     if args[0] == "srun":
-        Keeper(int(os.environ["SLURM_NODEID"]), int(os.environ["SLURM_LOCALID"]), None).run()
+        # Not SLURM_NODEID, which keeps the order of the hostlist when ranks go by switch.
+        node, stride = ranks.place([int(rank) for rank in os.environ["SLURM_GTIDS"].split(",")])
+        Keeper(node, int(os.environ["SLURM_LOCALID"]), None, stride).run()
         return 0
     node, token = int(args[0]), None if args[2] == "child" else args[1]
     if token and uplink.hand_over(f"{token}-{node}"):

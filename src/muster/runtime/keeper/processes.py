@@ -26,6 +26,7 @@ _LAUNCHERS = {
 }
 # What a pipeline or a container runtime puts beside the workers, and must outlast them.
 _HELPERS = {"tee", "cat", "grep", "sed", "awk", "ts", "squashfuse", "squashfuse_ll", "fuse-overlayfs"}
+_held: dict[str, Any] = {}
 
 
 class Process:
@@ -160,23 +161,55 @@ def reap() -> tuple[dict[int, int], bool]:
 
 
 def identity(pid: int | None = None) -> dict[str, Any]:
-    """What tells a process from any that later gets its id."""
+    """What tells a process from any that later gets its id, here or in another container."""
     process = lookup(pid or os.getpid())
-    return {
+    known = {
         "host": os.uname().nodename,
+        "machine": _read("/etc/machine-id").strip(),
         "boot": _read("/proc/sys/kernel/random/boot_id").strip(),
+        "pids": _namespace("pid"),
         "user": os.getuid(),
         "pid": pid or os.getpid(),
         "started": process.started if process else None,
     }
+    if LINUX and not pid and _hold(_sign_of_life(known)):
+        known["network"] = _namespace("net")
+    return known
 
 
 def is_alive(known: dict[str, Any]) -> bool | None:
-    """None for another host's process, of which this one can say nothing."""
+    """None for a process of another host or PID namespace, of which this one can say nothing."""
     now = identity(known["pid"])
     if LINUX and now["host"] != known["host"]:  # a Mac changes its name with its network
         return None
-    return now["started"] is not None and (now["boot"], now["started"]) == (known["boot"], known["started"])
+    if now["boot"] != known["boot"]:
+        return False if known.get("machine", now["machine"]) == now["machine"] else None
+    if known.get("pids", now["pids"]) != now["pids"]:
+        shares_names = known.get("network") == _namespace("net")
+        return False if shares_names and f"@{_sign_of_life(known)}\n" not in _read("/proc/net/unix") else None
+    return now["started"] is not None and now["started"] == known["started"]
+
+
+def _sign_of_life(known: dict[str, Any]) -> str:
+    """A socket's name, which vanishes with its process: so a container that was restarted can tell."""
+    return f"muster-{known['pids']}-{known['pid']}-{known['started']}"
+
+
+def _hold(name: str) -> bool:
+    import socket
+
+    if name not in _held:
+        _held[name] = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        with contextlib.suppress(OSError):
+            _held[name].bind(f"\0{name}")
+    return bool(_held[name].getsockname())
+
+
+def _namespace(kind: str) -> int | None:
+    try:
+        return os.stat(f"/proc/self/ns/{kind}").st_ino
+    except OSError:
+        return None
 
 
 def _read(path: str) -> str:

@@ -15,21 +15,20 @@ from muster.record import files
 from muster.runtime import wire
 from muster.runtime.containers import Box, gpus, pyxis
 from muster.runtime.keeper.assignment import Assignment
-from muster.runtime.keeper.masking import Masker
 from muster.runtime.keeper.shepherd import SCHEDULER, Shepherd
+from muster.runtime.keeper.stream import Stream
 
 
 class _Member:
-    def __init__(self, job: Assignment) -> None:
-        self.job = job
-        self.masker = Masker(job.secret_values)
+    def __init__(self, job: Assignment, stream: Stream) -> None:
+        self.job, self.stream = job, stream
         self.began = self.ended = False
 
 
 class StepShepherd(Shepherd):
     def __init__(self, jobs: list[Assignment], keeper: wire.Wire) -> None:
         super().__init__(jobs[0], keeper)
-        self.members = [_Member(job) for job in jobs]
+        self.members = [_Member(job, self.stream if job is self.job else Stream(job)) for job in jobs]
         self.splitter = pyxis.Splitter(self.job.token)
         self.complaints: list[str] = []
 
@@ -42,7 +41,7 @@ class StepShepherd(Shepherd):
         for news in self.splitter.feed(bytes(data)):
             member = self.members[news.task or 0]
             member.began |= news.began
-            self._append(member, member.masker.feed(news.output))
+            self._append(member, member.stream.feed(news.output))
             if news.output and (news.task is None or not member.began):
                 self._note_complaint(news.output.decode(errors="replace").strip())
             if news.code is not None:
@@ -59,7 +58,7 @@ class StepShepherd(Shepherd):
         )
         return next(telling, "pyxis did not start the container")
 
-    def _append(self, member: _Member, data: bytes) -> None:
+    def _append(self, member: _Member, data: bytes | memoryview) -> None:
         if not data:
             return
         try:
@@ -74,13 +73,15 @@ class StepShepherd(Shepherd):
             member.ended = True
             self._note_signals()
             stopped = self.stopped or (SCHEDULER if self.terminated else None)
-            self.keeper.send({"is": "end", "end": member.job.record_end(code, stopped, fault)})
+            code, findings, words = (code, {}, b"") if stopped else member.stream.conclude(code)
+            self._append(member, words)
+            self.keeper.send({"is": "end", "end": member.job.record_end(code, stopped, fault, **findings)})
 
     def _report(self) -> None:
         """srun has ended. A task that did not say how it went was killed with it, or never began."""
         self._pump(to_the_end=True)
         for member in sorted(self.members, key=lambda member: member.began):
-            self._append(member, member.masker.finish())
+            self._append(member, member.stream.finish())
             fault = self.fault
             if not (fault or member.began or self.stopped):
                 fault = ("container", self._complaint())

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from muster.record import files
 from muster.record import store as records
 from muster.record.errors import MusterError
 from muster.record.store import Store
+from muster.runtime.slurm.commands import Job
 
 
 @dataclass
 class Batch:
     number: int
-    indices: list[int]
+    indices: list[int]  # none for a `tend` job
     elements: list[int] | None  # each one's array index; None when the job is no array
-    submitter: dict[str, Any]  # a process identity
+    submitter: dict[str, Any]  # the client's process identity, or the job_id of one of the launch's own
     job_id: str | None = None  # None until sbatch has answered
     refusal: str | None = None
+    turn: int = 0
 
     def job_ids(self) -> dict[int, str]:
         """By run."""
-        if not self.job_id:
+        if not (self.job_id and self.indices):
             return {}
         if self.elements is None:
             return {self.indices[0]: self.job_id}
@@ -40,9 +44,29 @@ def script_path(store: Store, launch: int, number: int) -> str:
 
 def load_all(store: Store, launch: int) -> list[Batch]:
     batches: list[Batch] = []
-    while os.path.exists(path := record_path(store, launch, len(batches) + 1)):
-        batches.append(records.load(Batch, path) or Batch(len(batches) + 1, [], None, {}, refusal="damaged"))
+    while files.exists(path := record_path(store, launch, len(batches) + 1)):
+        batch = records.load(Batch, path)
+        if batch and not (batch.job_id or batch.refusal):
+            files.look_again(path)
+            batch = records.load(Batch, path)
+        if not batch and not files.exists(path):  # Slurm had no room for it
+            break
+        batches.append(batch or Batch(len(batches) + 1, [], None, {}, refusal="damaged"))
     return batches
+
+
+def find_job(jobs: Mapping[str, Job], script: str) -> str | None:
+    found = (job for job in jobs.values() if f"{job.script} ".startswith(f"{script} "))
+    return next((job.id.partition("_")[0] for job in found), None)
+
+
+def note_limit(store: Store, launch: int) -> None:
+    """The site's limit on submitted jobs has been met, so from now on every conductor helps to submit."""
+    files.write_json(store.folder.launch_file(launch, "limited.json"), {}, exclusive=True)
+
+
+def is_limited(store: Store, launch: int) -> bool:
+    return files.exists(store.folder.launch_file(launch, "limited.json"))
 
 
 def index_of_this_job(store: Store, launch: int, name: str) -> int:

@@ -1,203 +1,170 @@
-"""Submits a launch's runs as job arrays, as far as the site's limits allow, and the rest as room appears.
+"""Keeps a launch's runs in Slurm's queue until each has ended, with no client alive.
 
-The submitter feeds first, then each finishing conductor, and a small `tend` job that waits for the arrays.
-They take turns by creating the next batch's record, which only one of them can.
+Usually the client submits them all. At the site's limit on submitted jobs, each conductor submits more as it
+starts and as it ends. Behind them waits a small `tend` job, for the runs whose jobs end without a word.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Mapping
 
 from muster.record import files
-from muster.record import store as records
 from muster.record.errors import MusterError, Unreachable
-from muster.record.hostlist import ranges
+from muster.record.plan import Plan
 from muster.record.progress import Launch
 from muster.record.store import Store
-from muster.runtime.keeper import processes
-from muster.runtime.slurm import batches, commands, options
-from muster.runtime.slurm.batches import Batch
+from muster.runtime.slurm import batches, commands
+from muster.runtime.slurm.commands import QueueFull
+from muster.runtime.slurm.submitter import Overtaken, Submitter, after
+from muster.runtime.status import Reader
+from muster.runtime.status.scheduler import Submitted
+from muster.runtime.status.standing import Standing, from_records
 
-_LOOKS = (0.0, 1.0, 2.0, 4.0)  # the pauses before each search for a job whose sbatch did not answer
+_STAY = 30.0  # how long a job waits for room for its successor, before it becomes that itself
 
 
-class Feeder:
-    def __init__(self, store: Store, launch: Launch, environ: Mapping[str, str] | None = None) -> None:
-        self.store, self.launch, self.environ = store, launch, environ
-        self.batches = batches.load_all(store, launch.number)
-        self.requests: Mapping[int, dict[str, str | bool]] = {}  # by run, where the caller has them at hand
-
-    def unfed(self) -> list[int]:
-        fed = {index for batch in self.batches for index in batch.indices}
-        return [index for index in self.launch.indices if index not in fed]
-
-    def feed(self, *, first: bool = False) -> bool:
-        """Whether all has been submitted. At first, any refusal is the caller's to report."""
-        most = max(self.launch.max_array_size, 1)
-        while self._is_settled() and (chunk := self._next_chunk(most)):
-            batch = Batch(len(self.batches) + 1, chunk, self._elements(chunk), processes.identity())
-            path = batches.record_path(self.store, self.launch.number, batch.number)
-            if not records.save(batch, path, exclusive=True):
-                return False  # another feeder is at work
+def start(submitter: Submitter) -> None:
+    """The client's part."""
+    store, launch = submitter.store, submitter.launch
+    rest = submitter.submit_all(launch.indices)
+    if not rest:
+        if _needs_tending(store, launch, submitter.plans):
             try:
-                batch.job_id = self._submit(batch)
-            except commands.QueueFull:
-                os.unlink(path)
-                if len(chunk) > 1:
-                    most = len(chunk) // 2
-                    continue
-                if first and not self.batches:
-                    raise
-                return False
-            except Unreachable:
-                self.batches.append(batch)  # the job may exist, so the claim stays
-                if first:
-                    raise
-                return False
-            except MusterError as error:
-                if first:
-                    os.unlink(path)
-                    raise
-                batch.refusal = str(error)
-            records.save(batch, path)
-            self.batches.append(batch)
-            if most < self.launch.max_array_size:
-                break  # near the limit; what room is left goes to the `tend` job
-        return not self.unfed()
-
-    def queue_tending(self) -> None:
-        """Best effort: without it, finishing conductors feed, and `muster sync` uploads."""
-        submission = self.store.submission
-        request = options.for_sbatch(self.store.plan(self.launch.indices[0]), submission.id)
-        request = options.with_dependency(options.for_tending(request, submission.id), self.after_all())
-        with contextlib.suppress(MusterError):
-            job_id = self.sbatch(
-                request, self._script("tend.sh"), "tend", self.store.folder.path, self.launch.number
-            )
-            files.write_json(tending_path(self.store, self.launch.number), {"job_id": job_id})
-
-    def after_all(self) -> str:
-        """A dependency on the end of all that has been submitted."""
-        ids = [batch.job_id for batch in self.batches if batch.job_id]
-        if self.store.submission.max_running:
-            ids = ids[-2:]  # a chain
-        return f"afterany:{':'.join(ids[-500:])}" if ids else ""
-
-    def submit_turn(self, request: options.Options, turn: int, index: int) -> str:
-        args = ("conduct", self.store.folder.path, self.launch.number, turn, index)
-        return self.sbatch(request, self._script("turn.sh"), *args)
-
-    def sbatch(self, request: options.Options, script: str, *args: object) -> str:
-        folder = self.store.folder.path.replace("%", "%%")
-        output = f"{folder}/slurm-{'%A_%a' if 'array' in request else '%j'}.out"
-        request = {"output": output, **request, "chdir": self.store.folder.path}
-        return commands.sbatch(options.words(request), script, *args, environ=self.environ)
-
-    def _is_settled(self) -> bool:
-        return not self.batches or bool(self.batches[-1].job_id or self.batches[-1].refusal)
-
-    def _next_chunk(self, most: int) -> list[int]:
-        """Runs that ask Slurm for the same. `request_order` has put them side by side."""
-        chunk: list[int] = []
-        wanted = None
-        for index in self.unfed():
-            if self.batches and self.store.stop_request(index, self.launch.number):
-                continue
-            request = self._request(index)
-            if len(chunk) == most or request != (wanted := wanted or request):
-                break
-            chunk.append(index)
-        return chunk
-
-    def _request(self, index: int) -> dict[str, str | bool]:
-        return self.requests.get(index) or options.for_sbatch(
-            self.store.plan(index), self.store.submission.id
-        )
-
-    def _elements(self, chunk: list[int]) -> list[int] | None:
-        if self.store.plan(chunk[0]).array_index is not None:
-            return [self.store.plan(index).array_index or 0 for index in chunk]
-        if not self.store.submission.sweep or not self.launch.max_array_size:
-            return None
-        return list(range(len(chunk)))
-
-    def _submit(self, batch: Batch) -> str:
-        submission = self.store.submission
-        request = options.with_dependency(self._request(batch.indices[0]), awaited_jobs(self.launch))
-        if batch.elements is not None:
-            throttle = f"%{submission.max_running}" if submission.max_running else ""
-            request["array"] = ranges(batch.elements) + throttle
-        if submission.max_running:
-            request = options.with_dependency(request, self.after_all())
-        script = self._script(f"batch-{batch.number}.sh")
-        try:
-            args = ("conduct", self.store.folder.path, self.launch.number, 0, f"batch-{batch.number}")
-            return self.sbatch(request, script, *args)
-        except Unreachable:
-            for pause in _LOOKS:  # settled by looking, never by submitting again
-                time.sleep(pause)
-                if job_id := find_job(commands.queue(), script):
-                    return job_id
-            raise
-
-    def _script(self, name: str) -> str:
-        path = self.store.folder.launch_file(self.launch.number, name)
-        if not os.path.exists(path):
-            files.write_bytes(
-                path, os.fsencode(options.batch_script(self.launch.runtime, self.launch.python))
-            )
-        return path
+                submitter.queue_tending({"dependency": submitter.after_all()})
+            except MusterError:
+                batches.note_limit(store, launch.number)
+        return None
+    if len(launch.indices) == 1:
+        return submitter.fill(rest)  # which raises Slurm's own words
+    batches.note_limit(store, launch.number)
+    tend = None
+    with contextlib.suppress(QueueFull):
+        tend = submitter.queue_tending({"begin": "now+5minutes"})  # first, so that there is room for it
+        submitted = len(launch.indices) - len(rest)
+        with contextlib.suppress(Overtaken):
+            submitter.fill(rest[: _room(store, submitted, len(rest))])
+    if sum(len(batch.indices) or 1 for batch in submitter.batches) < 2:
+        raise MusterError("a sweep needs room for two jobs under the site's limit on submitted jobs")
+    if tend:
+        commands.update(tend, launch.slurm_cluster, Dependency=submitter.after_all(), StartTime="now")
+    return None
 
 
-def request_order(requests: Mapping[int, options.Options], indices: list[int]) -> list[int]:
-    """The same runs, with those that can share an array together."""
+def request_order(submitter: Submitter) -> list[int]:
+    """The launch's runs, with those that can share an array together."""
     groups: dict[str, list[int]] = {}
-    for index in indices:
-        groups.setdefault(repr(requests[index]), []).append(index)
+    for index in submitter.launch.indices:
+        groups.setdefault(repr(submitter.request(index)), []).append(index)
     return [index for group in groups.values() for index in group]
 
 
-def find_job(jobs: Mapping[str, commands.Job], script: str) -> str | None:
-    found = (job for job in jobs.values() if f"{job.script} ".startswith(f"{script} "))
-    return next((job.id.partition("_")[0] for job in found), None)
+def refill(store: Store, launch: Launch, *, handed_over: int | None = None, tending: bool = False) -> bool:
+    """Submit what is owed and fits. False: work is left, and no job but the caller's to see to it."""
+    submitter = Submitter(store, launch)  # before the reading, so that a batch made since is noticed
+    reader = Reader()
+    standings = [
+        each for each in reader.read([(store, launch.indices)]) if each.launch_number == launch.number
+    ]
+    open_runs = [each for each in standings if not each.record.done]
+    if not open_runs and (tending or not defers_uploads(store, store.plan(launch.indices[0]))):
+        return True
+    scheduler = reader.scheduler(launch.slurm_cluster)
+    if scheduler.error:
+        return False
+    last = submitter.batches[-1] if submitter.batches else None
+    if last and not (last.job_id or last.refusal) and Submitted(store, launch).is_at_work(last, scheduler):
+        return True
+    owed = [each for each in open_runs if each.owed or each.index == handed_over]
+    live = [each.record.job_id for each in open_runs if not (each.owed or each.index == handed_over)]
+    waiting = (scheduler.jobs.get(batch.job_id or "") for batch in submitter.batches if not batch.indices)
+    tend = next((job.id for job in waiting if job and job.state == "PENDING"), None)
+    own, before = batches.this_job(), len(submitter.batches)
+
+    def awaited() -> str:
+        return after([own, *live, *(batch.job_id for batch in submitter.batches[before:] if batch.indices)])
+
+    owed.sort(key=lambda each: not each.next_turn)  # what has begun goes on first
+    try:
+        if not (tend or tending):  # before the runs can take all the room
+            tend = submitter.queue_tending({"dependency": awaited()})
+        _submit(submitter, owed[: _room(store, len(live), len(owed))])
+        tend = tend or submitter.queue_tending({"dependency": awaited()})
+    except Overtaken:
+        return True
+    except Unreachable:
+        return bool(tend or live)
+    except MusterError:
+        batches.note_limit(store, launch.number)
+    added = any(batch.job_id and batch.indices for batch in submitter.batches[before:])
+    if tend and added:
+        commands.update(tend, launch.slurm_cluster, Dependency=awaited())
+    return bool(tend or live or added)
 
 
-def awaited_jobs(launch: Launch) -> str:
-    """A dependency for `after`. It only saves an early start: the conductor goes by the runs themselves."""
-    if not launch.after:
-        return ""
-    from muster.runtime.status import predecessors
+def pass_on(store: Store, launch: Launch, *, handed_over: int | None = None, tending: bool = False) -> None:
+    """A job's last act. It does not end while that would leave runs with nothing to submit them."""
+    own, deadline = batches.this_job(), time.monotonic() + _STAY
+    while not refill(store, launch, handed_over=handed_over, tending=tending):
+        # Of several that end together one stays, and takes the room that the others leave.
+        path = store.folder.launch_file(
+            launch.number, f"stay-{len(batches.load_all(store, launch.number))}.json"
+        )
+        files.write_json(path, {"job_id": own}, exclusive=True)
+        if files.read_json(path) != {"job_id": own}:
+            return
+        if time.monotonic() > deadline:
+            commands.requeue(own)  # which keeps its place under the limit
+            return
+        time.sleep(1)
 
-    ids = dict.fromkeys(record.job_id for record in predecessors(launch.after)[0] if record.job_id)
-    if len(ids) > 100:
-        ids = dict.fromkeys(job_id.partition("_")[0] for job_id in ids)
-    return f"afterany:{':'.join(ids)}" if ids else ""
+
+def is_over(store: Store, launch: Launch) -> bool:
+    standings = from_records(store, reversed(launch.indices))
+    return all(each.record.done or each.launch_number != launch.number for each in standings)
 
 
-def tending_path(store: Store, launch: int) -> str:
-    return store.folder.launch_file(launch, "tend.json")
+def retire(store: Store, launch: Launch) -> None:
+    """Withdraw the `tend` job once it has nothing left to do."""
+    if is_over(store, launch) and not defers_uploads(store, store.plan(launch.indices[0])):
+        withdraw_tending(store, launch)
 
 
-def needs_tending(store: Store, launch: Launch) -> bool:
-    """Whether the sweep leaves uploads to its end."""
-    uploads = store.plan(launch.indices[0]).uploads
-    return store.submission.sweep and any(upload.to.startswith("hf://") for upload in uploads)
+def withdraw_tending(store: Store, launch: Launch) -> None:
+    tending = [batch.job_id for batch in batches.load_all(store, launch.number) if not batch.indices]
+    commands.cancel(filter(None, tending[-2:]), launch.slurm_cluster, only_pending=True)
+
+
+def defers_uploads(store: Store, plan: Plan) -> bool:
+    return store.submission.sweep and any(upload.to.startswith("hf://") for upload in plan.uploads)
+
+
+def _needs_tending(store: Store, launch: Launch, plans: Mapping[int, Plan]) -> bool:
+    """Whether a job can end before its conductor starts, with work that is still wanted."""
+    first = plans[launch.indices[0]]
+    recovers = len(launch.indices) > 1 and any(plans[index].retry.max for index in launch.indices)
+    return launch.has_prolog or recovers or defers_uploads(store, first)
+
+
+def _room(store: Store, live: int, wanted: int) -> int:
+    most = store.submission.max_running
+    return max(most - live, 0) if most else wanted
+
+
+def _submit(submitter: Submitter, owed: list[Standing]) -> None:
+    for standing in owed:
+        if standing.next_turn:
+            submitter.submit_turn(standing.index, standing.next_turn, standing.progress)
+    submitter.fill([standing.index for standing in owed if not standing.next_turn])
 
 
 def main(args: list[str]) -> int:
     from muster.runtime.finish import upload_remaining
 
     store = Store(args[0])
-    feeder = Feeder(store, store.launch(int(args[1])))
-    before = len(feeder.batches)
-    feeder.feed()
-    jobs = commands.queue() if len(feeder.batches) == before else {}
-    ids = {job_id for batch in feeder.batches for job_id in batch.job_ids().values()}
-    if len(feeder.batches) > before or any(not job.ended for job in jobs.values() if job.id in ids):
-        feeder.queue_tending()
-    else:
-        upload_remaining(store, feeder.launch)
+    launch = store.launch(int(args[1]))
+    pass_on(store, launch, tending=True)
+    if is_over(store, launch):
+        upload_remaining(store, launch)
     return 0

@@ -12,11 +12,12 @@ from muster.record.errors import MusterError, Unreachable
 from muster.runtime.slurm import commands
 
 
-def describe(job_id: str) -> dict[str, Any]:
+def describe(job_id: str, cluster: str | None = None) -> dict[str, Any]:
     """Its state, exit_code and nodes, and those of its logs that can be read."""
     if not re.fullmatch(r"\d+([_+]\d+)?", job_id):
         raise MusterError(f"{job_id!r} is not a Slurm job id")
-    job = _from_controller(job_id) or _from_accounting(job_id)
+    cluster = cluster or os.environ.get("SLURM_CLUSTERS")
+    job = _from_controller(job_id, cluster) or _from_accounting(job_id, cluster)
     if not job:
         raise MusterError(f"Slurm has no record of job {job_id}; give `muster diagnose` its log instead")
     code, _, signal = job["ExitCode"].partition(":")
@@ -30,9 +31,9 @@ def describe(job_id: str) -> dict[str, Any]:
     }
 
 
-def _from_controller(job_id: str) -> dict[str, str] | None:
+def _from_controller(job_id: str, cluster: str | None) -> dict[str, str] | None:
     try:
-        text = commands.call("scontrol", "show", "job", job_id).split("\n\n")[0]
+        text = commands.call("scontrol", "show", "job", job_id, cluster=cluster).split("\n\n")[0]
     except Unreachable:
         raise
     except MusterError as error:
@@ -46,13 +47,15 @@ def _from_controller(job_id: str) -> dict[str, str] | None:
     return fields
 
 
-def _from_accounting(job_id: str) -> dict[str, str] | None:
+def _from_accounting(job_id: str, cluster: str | None) -> dict[str, str] | None:
     names = {"State": "JobState", "ExitCode": "ExitCode", "NodeList": "NodeList", "JobIDRaw": "JobId"}
     names.update(JobName="JobName", User="UserId", WorkDir="WorkDir")
 
     def field(name: str) -> str:
         with contextlib.suppress(MusterError):  # older versions lack some fields, and some sites accounting
-            return commands.call("sacct", "-nPX", "-j", job_id, "-o", name).partition("\n")[0]
+            return commands.call("sacct", "-nPX", "-j", job_id, "-o", name, cluster=cluster).partition("\n")[
+                0
+            ]
         return ""
 
     values = field(",".join(names)).split("|", len(names) - 1)

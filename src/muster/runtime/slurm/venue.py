@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import re
 import signal
@@ -24,12 +23,19 @@ from muster.runtime.halt import verdict_for
 from muster.runtime.keeper.tasks import tasks_of
 from muster.runtime.links import ChildLink, Link, tail
 from muster.runtime.slurm import batches, commands, feeder, options
+from muster.runtime.slurm.submitter import Submitter
 from muster.runtime.venue import Venue
 
 if TYPE_CHECKING:
     from muster.runtime.wire import Message
 
 _KEEPER_DIED = re.compile(r"srun: error: (?:(\S+): tasks? [\d,-]+: .*|Node failure on (\S+))")
+# Settings that would break srun's line to the keepers. The tasks still get them.
+_NOT_FOR_KEEPERS = (
+    *("SLURM_LABELIO", "SLURM_UNBUFFEREDIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_WAIT"),
+    *("SLURM_CLUSTERS", "SRUN_OUTPUT", "SRUN_ERROR"),
+)
+_PROLOG_FAILED = re.compile(r"Prolog failure on node ([\w.-]+)|failed on node (\S+): Job prolog failed")
 
 
 class StepLink(Link):
@@ -40,9 +46,11 @@ class StepLink(Link):
     ) -> None:
         super().__init__(None, log)
         self.hosts = hosts
-        self._seen = os.path.getsize(log) if os.path.exists(log) else 0
+        self._seen = _size(log)
         self._next_look = 0.0
-        self.connect(["srun", *options.words(request), *programs.command("keep", "srun", token)], environ)
+        for_tasks = [f"{name}={environ.pop(name)}" for name in _NOT_FOR_KEEPERS if name in environ]
+        keeper = [*(["env", *for_tasks] if for_tasks else []), *programs.command("keep", "srun", token)]
+        self.connect(["srun", *options.words(request), *keeper], environ)
 
     def tend(self, elapsed: float) -> list[Message]:
         """Only srun knows that one keeper of many has died."""
@@ -51,9 +59,12 @@ class StepLink(Link):
         if time.monotonic() < self._next_look:
             return []
         self._next_look = time.monotonic() + 0.2
-        with open(self.log, "rb") as log:
-            log.seek(self._seen)
-            lines = log.read().rpartition(b"\n")[0]
+        try:
+            with open(self.log, "rb") as log:
+                log.seek(self._seen)
+                lines = log.read().rpartition(b"\n")[0]
+        except OSError:
+            return []  # the next look reads the same lines
         self._seen += len(lines)
         return [
             {
@@ -103,7 +114,11 @@ class SlurmVenue(Venue):
             state = fields[0] if fields else getattr(commands.accounting([job_id]).get(job_id), "state", None)
             if fields and fields[1][:1].isdigit():
                 state = "PREEMPTED"
-            verdict = scheduled_verdict(state, tail(folder.launcher_log) + self._job_log(job_id))
+            log = tail(folder.launcher_log) + self._job_log(job_id)
+            if self.job_id and (found := _PROLOG_FAILED.search(log)):
+                self.prolog_failed, host = True, found[1] or found[2]
+                return verdict_for("node_failure", f"the site's Prolog failed on {host}", host=host)
+            verdict = scheduled_verdict(state, log)
             if verdict or state != "COMPLETING":
                 return verdict
         return None
@@ -118,45 +133,84 @@ class JobVenue(SlurmVenue):
     def __init__(self, store: Store, launch: Launch, index: int) -> None:
         hosts = hostlist.expand(os.environ["SLURM_JOB_NODELIST"])
         self.plan = store.plan(index)
-        own = os.environ.get("SLURMD_NODENAME", "")
+        own = self.batch_host = os.environ.get("SLURMD_NODENAME", "")
         if own in hosts and not options.needs_step(self.plan):  # the batch host is not always the first
             hosts.sort(key=lambda host: host != own)
         super().__init__(hosts)
         self.store, self.launch, self.index = store, launch, index
         self.job_id = self.allocation = batches.this_job()
+        self.restarts = commands.own_restarts()
+        self._standby_is_small = False
         log = batches.output_path(store, self.job_id)
+        self._earlier_log = _size(log) if self.restarts else 0
         with contextlib.suppress(OSError):  # Slurm made it with the user's umask, and verdicts quote it
             os.chmod(log, os.stat(log).st_mode & files.FILE_MODE)
 
     def links(self, plan: Plan, folder: AttemptFolder, token: str) -> list[Link]:
         if not options.needs_step(plan):
             return [ChildLink(0, folder.launcher_log, token)]
-        request = options.for_srun(plan, len(self.hosts))
+        request = options.for_srun(plan, len(self.hosts), self.launch.cpus)
         environ = {**os.environ, **({"SLURM_OVERLAP": "1"} if request["overlap"] else {})}
         return [StepLink(request, self.hosts, folder.launcher_log, token, environ)]
 
+    def explain(self, folder: AttemptFolder, job_id: str | None = None) -> Verdict | None:
+        if job_id != self.job_id or not self.restarts:
+            return super().explain(folder, job_id)
+        # Slurm has requeued this very job, and its state tells only of the new start.
+        log = tail(folder.launcher_log) + tail(batches.output_path(self.store, self.allocation), 4096)
+        return scheduled_verdict(None, log) or verdict_for("node_failure", "Slurm requeued the job")
+
+    def node_for_hooks(self, excluded: list[str]) -> int:
+        return self.hosts.index(self.batch_host) if self.batch_host in self.hosts else 0
+
+    def keep_going(self) -> None:
+        with contextlib.suppress(MusterError, OSError):
+            if self._is_fed():
+                feeder.refill(self.store, self.launch)
+            elif len(self.launch.indices) == 1 and self.launch.has_prolog:
+                feeder.withdraw_tending(self.store, self.launch)  # the Prolog is behind it
+
     def stand_by(self, progress: Progress) -> None:
-        if not progress.next_job_id:
-            try:
-                progress.next_job_id = self._submit_next(progress, "afternotok")
-            except MusterError as error:
-                print(f"muster: no standby job could be queued: {error}", file=sys.stderr)
+        may_retry = progress.retries < self.plan.retry.max
+        if self.plan.script and self.plan.retry.max:  # a script may count on keeping its job id
+            commands.update(self.allocation, Requeue=str(int(may_retry)))
+        if not (may_retry or self.plan.hooks) or self._is_fed():
+            return
+        if progress.next_job_id and self._standby_is_small != may_retry:
+            return
+        earlier = progress.next_job_id
+        try:
+            progress.next_job_id = self._submit_next(progress, "afternotok", for_hooks=not may_retry)
+        except MusterError as error:
+            print(f"muster: no standby job could be queued: {error}", file=sys.stderr)
+            if isinstance(error, commands.QueueFull) and len(self.launch.indices) > 1:
+                batches.note_limit(self.store, self.launch.number)
+        else:
+            self._standby_is_small = not may_retry
+            self._cancel(earlier)
 
     def hand_over(self, progress: Progress, at_once: bool) -> str | None:
         standby = progress.next_job_id
-        if standby and at_once:
+        if self._requeue(progress):
+            progress.next_job_id = self.job_id
+        elif standby and at_once and not self._standby_is_small:
             return None
-        # A new job rather than an update, since only sbatch says whether the other hosts can ever suffice.
-        try:
-            progress.next_job_id = self._submit_next(progress, "afterany")
-        except (Unreachable, commands.QueueFull) as error:
-            return None if standby else str(error)
-        except MusterError as error:
-            return (
-                f"without {hostlist.compress(progress.excluded)}, {error}"
-                if progress.excluded
-                else str(error)
-            )
+        elif self._is_fed():
+            progress.next_job_id = None
+        else:
+            # A new job rather than an update, since only sbatch says whether the other hosts suffice.
+            try:
+                progress.next_job_id = self._submit_next(progress, "afterany")
+            except (Unreachable, commands.QueueFull) as error:
+                if standby and not self._standby_is_small:
+                    return None
+                if isinstance(error, Unreachable):
+                    return str(error)
+                batches.note_limit(self.store, self.launch.number)
+                progress.next_job_id = None
+            except MusterError as error:
+                without = f"without {hostlist.compress(progress.excluded)}, " if progress.excluded else ""
+                return f"{without}{error}"
         self._cancel(standby)
         return None
 
@@ -164,61 +218,68 @@ class JobVenue(SlurmVenue):
         self._cancel(progress.next_job_id)
 
     def leave(self, progress: Progress) -> None:
+        store, launch = self.store, self.launch
         with contextlib.suppress(MusterError, OSError):
-            if self.store.submission.sweep:
-                self._feed()
-            if progress.state in ("cancelled", "skipped"):  # so that Slurm's record says the same
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            handed_over = progress.state == "queued"
+            if batches.is_limited(store, launch.number):
+                jobless = handed_over and not progress.next_job_id
+                feeder.pass_on(store, launch, handed_over=self.index if jobless else None)
+            elif handed_over and launch.has_prolog:
+                feeder.refill(store, launch)  # which queues a `tend` job behind the new one
+            feeder.retire(store, launch)
+        if progress.state in ("cancelled", "skipped"):  # so that Slurm's record says the same
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            with contextlib.suppress(MusterError):
                 commands.cancel([self.allocation])
 
-    def _feed(self) -> None:
-        rest = feeder.Feeder(self.store, self.launch)
-        tended = files.read_json(feeder.tending_path(self.store, self.launch.number))
-        # Under max_running each array waits for the last, so many small ones would run one at a time.
-        if rest.unfed() and not (self.store.submission.max_running and tended):
-            rest.feed()
+    def _is_fed(self) -> bool:
+        """Whether jobs are scarce, and whichever conductor finds room submits the next."""
+        return len(self.launch.indices) > 1 and batches.is_limited(self.store, self.launch.number)
 
-    def _submit_next(self, progress: Progress, condition: str) -> str:
-        submission = self.store.submission
-        request = {**options.for_sbatch(self.plan, submission.id), "dependency": False, "hold": False}
-        request["kill-on-invalid-dep"] = "yes"
-        request["exclude"] = ",".join(filter(None, [str(request.get("exclude") or ""), *progress.excluded]))
-        if (delay := progress.not_before - time.time()) >= 1:
-            request["begin"] = f"now+{math.ceil(delay)}"
-        rest = feeder.Feeder(self.store, self.launch)
+    def _requeue(self, progress: Progress) -> bool:
+        if not (self.plan.script and progress.started):
+            return False
+        if set(progress.excluded).intersection(self.hosts):  # a requeue could bring it back to them
+            return commands.is_requeued(self.allocation)
+        return commands.requeue(self.allocation)
+
+    def _submit_next(self, progress: Progress, condition: str, for_hooks: bool = False) -> str:
+        submission, submitter = self.store.submission, Submitter(self.store, self.launch)
+        request = submitter.turn_request(self.index, progress)
         conditions = [f"{condition}:{self.allocation}"]
-        if not progress.started and (awaited := feeder.awaited_jobs(self.launch)):
-            conditions.append(awaited)
-        if submission.max_running:
+        if for_hooks:
+            request = options.for_hooks(request)
+        elif submission.max_running:
             # No array's throttle counts this job. It waits for the arrays, and then for its lane to be free.
             request["job-name"] = f"{submission.id}-{self.index % submission.max_running}"
-            conditions += [rest.after_all(), "singleton"]
-        if self.plan.array_index is not None:
-            request["array"] = str(self.plan.array_index)
-        job_id = rest.submit_turn(
-            options.with_dependency(request, *conditions), progress.turn + 1, self.index
-        )
-        return f"{job_id}_{request['array']}" if "array" in request else job_id
+            conditions += [submitter.after_all(), "singleton"]
+        request = options.with_dependency(request, *conditions)
+        return submitter.queue_turn(request, progress.turn + 1, self.index)
 
     def _cancel(self, job_id: str | None) -> None:
-        # One that escapes finds its turn taken or the verdict final, and exits.
-        with contextlib.suppress(MusterError):
-            commands.cancel([job_id] if job_id else [])
+        """One that has started finds the verdict final, or is the run's new owner."""
+        if job_id and job_id != self.job_id:
+            with contextlib.suppress(MusterError):
+                commands.cancel([job_id], only_pending=True)
 
     def _job_log(self, job_id: str) -> str:
-        return tail(batches.output_path(self.store, job_id))
+        path = batches.output_path(self.store, job_id)
+        files.look_again(path)
+        return (
+            tail(path, min(_size(path) - self._earlier_log, 65536)) if job_id == self.job_id else tail(path)
+        )
 
 
 class AllocationVenue(SlurmVenue):
-    def __init__(self, launch: Launch, hosts: list[str]) -> None:
+    def __init__(self, launch: Launch, hosts: list[str], gres: bool) -> None:
         super().__init__(hosts)
         assert launch.allocation
-        self.allocation = launch.allocation
+        self.allocation, self.gres = launch.allocation, gres
 
     def links(self, plan: Plan, folder: AttemptFolder, token: str) -> list[Link]:
-        request = options.for_srun(plan, len(self.hosts))
-        if plan.gpus_per_node:
-            request.setdefault("gres", f"gpu:{plan.gpus_per_node}")
+        request = options.for_srun(plan, len(self.hosts), {})
+        if plan.gpus_per_node and self.gres:
+            request.setdefault("gres", options.gpu_gres(plan))
         return [self._step(request, self.hosts, folder, token)]
 
     def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
@@ -232,6 +293,12 @@ class AllocationVenue(SlurmVenue):
         return StepLink(
             request, hosts, folder.launcher_log, token, {**without_stale(os.environ), "SLURM_OVERLAP": "1"}
         )
+
+
+def _size(path: str) -> int:
+    with contextlib.suppress(OSError):
+        return files.patiently(lambda: os.path.getsize(path))
+    return 0
 
 
 def scheduled_verdict(state: str | None, log: str) -> Verdict | None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -48,12 +50,24 @@ print('\\n{"is": "loaded"}', flush=True)
 sys.exit(programs.run(program, args))
 """
 _OF_A_LOGIN = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG")
-_OPTIONS = ("ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3", "ClearAllForwardings=yes")
+_OPTIONS = ("ServerAliveInterval=5", "ServerAliveCountMax=3", "ClearAllForwardings=yes")
 
 
 def command(host: str, remote: list[str], options: Iterable[str] = ()) -> list[str]:
+    options = list(options)
+    is_shared = "ControlMaster=no" in options and "ControlPath=none" not in options
+    options += [] if is_shared or _sets_timeout(host) else ["ConnectTimeout=10"]
     settings = [word for option in (*options, *_OPTIONS, "RemoteCommand=none") for word in ("-o", option)]
     return ["ssh", "-T", "-x", *settings, "--", host, shlex.join(remote)]
+
+
+@functools.cache
+def _sets_timeout(host: str) -> bool:
+    """An option on the command line would beat the user's configuration."""
+    with contextlib.suppress(OSError):
+        settings = subprocess.run(["ssh", "-G", "--", host], stdin=subprocess.DEVNULL, capture_output=True)
+        return bool(re.search(rb"^connecttimeout \d", settings.stdout, re.MULTILINE))
+    return False
 
 
 def can_reach(host: str) -> bool:

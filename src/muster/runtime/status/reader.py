@@ -7,17 +7,17 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from muster.record import files
+from muster.record import files, turns
 from muster.record import store as records
 from muster.record.errors import MusterError
-from muster.record.outcome import RunRecord, Verdict
+from muster.record.outcome import NOT_RUN, Verdict
 from muster.record.progress import Predecessor
 from muster.record.states import FINAL_STATES
 from muster.record.store import Store
 from muster.runtime import inquest
 from muster.runtime.halt import verdict_for
 from muster.runtime.keeper import processes
-from muster.runtime.status.liveness import job_lives, process_lives
+from muster.runtime.status.liveness import awaits_job, job_lives, process_lives
 from muster.runtime.status.standing import Standing, conclude, describe, from_records, requested
 
 if TYPE_CHECKING:
@@ -28,53 +28,66 @@ class Reader:
     """It keeps what it may between readings, for `wait` and `--watch`."""
 
     def __init__(self) -> None:
-        self._scheduler: Scheduler | None = None
+        self._schedulers: dict[str | None, Scheduler] = {}
 
     def read(self, wanted: Iterable[tuple[Store, Iterable[int] | None]]) -> list[Standing]:
         standings = [standing for store, indices in wanted for standing in from_records(store, indices)]
-        # Another user's jobs and processes may be hidden from this one, so their records are all there is.
-        unsettled = [
-            standing
-            for standing in standings
-            if standing.launch and standing.launch.submitter.get("user", os.getuid()) == os.getuid()
-        ]
-        on_slurm = [standing for standing in unsettled if standing.submitted]
-        gone = [standing for standing in unsettled if not standing.submitted and not process_lives(standing)]
-        if on_slurm:
-            scheduler = self._ask_slurm()
-            ended = [standing for standing in on_slurm if not job_lives(standing, scheduler)]
-            scheduler.recall(standing.record.job_id for standing in ended if standing.record.job_id)
-            gone += ended
-        for standing in gone:
-            self._settle(standing)
+        on_slurm: dict[str | None, list[Standing]] = {}
+        for standing in standings:
+            # Another user's jobs and processes may be hidden from this one, so the records are all there is.
+            if not standing.launch or standing.launch.submitter.get("user", os.getuid()) != os.getuid():
+                continue
+            if standing.submitted:
+                on_slurm.setdefault(standing.launch.slurm_cluster, []).append(standing)
+            elif not (process_lives(standing) or _has_moved_on(standing)):
+                self._settle(standing)
+        for cluster, some in on_slurm.items():
+            self._ask_slurm(self.scheduler(cluster), some)
         return standings
 
     def is_tending(self, store: Store) -> bool:
-        number = store.launch_count(1)
-        started = files.read_json(store.folder.launch_file(number, "started.json")) or {}
+        launch = store.launch(store.launch_count(1))
+        started = files.read_json(store.folder.launch_file(launch.number, "started.json")) or {}
         if started.get("dispatcher"):
             return bool(processes.is_alive(started["dispatcher"]))
-        tending = files.read_json(store.folder.launch_file(number, "tend.json"))
-        return bool(tending and self._ask_slurm().live(tending["job_id"]))
+        from muster.runtime.status.scheduler import Submitted
 
-    def _ask_slurm(self) -> Scheduler:
+        submitted, scheduler = Submitted(store, launch), self.scheduler(launch.slurm_cluster)
+        scheduler.begin()
+        return submitted.has_jobs(scheduler)
+
+    def scheduler(self, cluster: str | None) -> Scheduler:
         from muster.runtime.status.scheduler import Scheduler
 
-        self._scheduler = self._scheduler or Scheduler()
-        self._scheduler.begin()
-        return self._scheduler
+        if cluster not in self._schedulers:
+            self._schedulers[cluster] = Scheduler(cluster)
+        return self._schedulers[cluster]
+
+    def _ask_slurm(self, scheduler: Scheduler, standings: list[Standing]) -> None:
+        scheduler.begin()
+        jobless = [standing for standing in standings if not job_lives(standing, scheduler)]
+        ids = [(each.record.job_id, each.progress and each.progress.next_job_id) for each in jobless]
+        scheduler.recall(job_id for pair in ids for job_id in pair if job_id)
+        for standing in jobless:
+            assert standing.submitted and standing.launch
+            if not standing.submitted.is_in_sight(scheduler):
+                place = standing.launch.scope or f"of {standing.launch.submitter['host']}"
+                standing.mark_foreign(scheduler.error or f"it is on the Slurm cluster {place}; ask there")
+            elif standing.record.job_id and _has_moved_on(standing):
+                continue
+            elif not (awaits_job(standing, scheduler) or standing.submitted.has_changed()):
+                self._settle(standing)
 
     def _settle(self, standing: Standing) -> None:
-        """Nothing is left that could carry the run on."""
+        """Nothing is left that could carry the run on. From here on it stays as this says."""
         store, index, record, launch = standing.store, standing.index, standing.record, standing.launch_number
         run = store.run(index)
-        with contextlib.suppress(OSError):
-            os.listdir(run.path)  # makes NFS look again
-        progress = store.progress(index)
-        if progress and progress.launch >= launch and progress != standing.progress:
-            describe(record, progress, store, index)  # it moved on while the question was out
+        turns.silence(run, before=(launch + 1, 0))  # a node that was given up may come back
+        if _has_moved_on(standing):
             return
-        if record.state in FINAL_STATES:
+        if standing.progress and record.state in FINAL_STATES:
+            cut_off = filter(None, [standing.progress.hook, *standing.progress.hooks_due])
+            record.hooks = {**record.hooks, **dict.fromkeys(cut_off, NOT_RUN)}
             record.finishing, record.reason = False, "its conductor ended before its hooks and uploads did"
             return
         # A slow sbatch or dispatcher may yet start it, and a run that is said to be over must stay so.
@@ -86,28 +99,34 @@ class Reader:
         verdict = self._infer(standing)
         with contextlib.suppress(OSError, MusterError):
             if record.job_id or standing.progress or forestalled:  # the scheduler will forget
-                records.save(verdict, store.make_run(index).inferred(launch))
+                if not records.save(verdict, store.make_run(index).inferred(launch), exclusive=True):
+                    verdict = records.load(Verdict, run.inferred(launch)) or verdict
+                turns.silence(run, before=(launch + 1, 0))
         record.reason = None
         conclude(record, verdict)
 
     def _slurms_account(self, standing: Standing) -> tuple[str | None, Verdict | None]:
         """The job's last state, and the verdict that follows from that and from Slurm's log."""
         store, progress, job_id = standing.store, standing.progress, standing.record.job_id
-        if not (standing.submitted and job_id and self._scheduler):
+        if not (standing.submitted and job_id):
             return None, None
         from muster.runtime.links import tail
         from muster.runtime.slurm.batches import output_path
         from muster.runtime.slurm.venue import scheduled_verdict
 
-        state = self._scheduler.final_state(job_id, [store.submission.id, standing.record.name])
+        scheduler = self.scheduler(standing.submitted.launch.slurm_cluster)
+        job = scheduler.ended(job_id, [store.submission.id, standing.record.name])
+        state = job.state if job else None
+        if job and not progress and (host := scheduler.failed_prolog(job)):
+            return state, verdict_for("node_failure", f"the site's Prolog failed on {host}", host=host)
         log = tail(output_path(store, job_id)).strip()
         verdict = scheduled_verdict(state, log)
         if verdict and verdict.cause == "node_failure" and progress and progress.hosts:
-            verdict.host = verdict.host or progress.hosts[0]
+            verdict.host = verdict.host or progress.batch_host or progress.hosts[0]
         if not verdict and state == "FAILED" and not store.run(standing.index).attempts():
             if log:  # the conductor could not start
                 verdict = verdict_for("environment", log.splitlines()[-1])
-            elif not os.path.exists(output_path(store, job_id)):
+            elif not files.exists(output_path(store, job_id)):
                 verdict = verdict_for("environment", f"the job could not write to {store.folder.path}")
                 verdict.advice = "Put $MUSTER_HOME, or the cluster's `root`, where the nodes can see it."
         return state, verdict
@@ -116,12 +135,18 @@ class Reader:
         store, index, progress = standing.store, standing.index, standing.progress
         job_id, attempts = standing.record.job_id, store.run(index).attempts()
         state, scheduled = self._slurms_account(standing)
-        claimed = os.path.exists(store.run(index).claim(standing.launch_number, 0))
+        batch = standing.submitted and standing.submitted.batch_of.get(index)
+        if batch and batch.refusal and not progress:
+            return verdict_for("user_error", batch.refusal)
+        claimed = files.exists(store.run(index).claim(standing.launch_number, 0))
         damaged = (
-            not progress and claimed and os.path.exists(store.run(index).state) and not store.progress(index)
+            not progress and claimed and files.exists(store.run(index).state) and not store.progress(index)
         )
         if attempts and (damaged or (progress and progress.state == "running")):
             standing.record.attempts = attempts[-1]
+            folder = store.run(index).attempt(attempts[-1])
+            for path in (folder.path, folder.ends, folder.logs):
+                files.refresh(path)
             return inquest.infer(store, index, standing.launch_number, attempts[-1], scheduled)
         if request := store.stop_request(index, standing.launch_number):
             return requested(request)
@@ -135,16 +160,27 @@ class Reader:
         return inquest.lost("it never started: its submission or its dispatcher was interrupted")
 
 
-def predecessors(after: list[Predecessor]) -> tuple[list[RunRecord], str | None]:
+def _has_moved_on(standing: Standing) -> bool:
+    """While the question was out, or behind a cache."""
+    store, index = standing.store, standing.index
+    files.look_again(store.run(index).state)
+    progress = store.progress(index)
+    if not progress or progress.launch < standing.launch_number or progress == standing.progress:
+        return False
+    describe(standing.record, progress, store, index)
+    return True
+
+
+def predecessors(after: list[Predecessor]) -> tuple[list[Standing], str | None]:
     """Those of `after` that are still to end, and why the wait is in vain if it is."""
     indices: dict[str, list[int]] = {}
     for predecessor in after:
         indices.setdefault(predecessor.folder, []).append(predecessor.index)
     try:
-        found = [s.record for s in Reader().read((Store(folder), some) for folder, some in indices.items())]
+        found = Reader().read((Store(folder), some) for folder, some in indices.items())
     except MusterError as error:
         return [], f"it waits for a run whose record is gone: {error}"
-    for record in found:
+    for record in (standing.record for standing in found):
         if record.state in FINAL_STATES and record.state != "succeeded":
             return [], f"it waits for {record.id}, which ended as {record.state}"
-    return [record for record in found if not record.done], None
+    return [standing for standing in found if not standing.record.done], None

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from muster.record import files
 from muster.record import store as records
@@ -35,6 +34,14 @@ class Standing:
     launch: Launch | None = None  # read only for runs that may still be live
     submitted: Submitted | None = None
     claimed: bool = False  # before anything was asked about processes or jobs
+    foreign: bool = False  # another cluster or machine took it, and only that one can tell
+    owed: bool = False  # it has no job, and is to be given one
+    next_turn: int = 0  # for that job
+
+    def mark_foreign(self, reason: str) -> None:
+        self.foreign = True
+        if self.record.state not in FINAL_STATES:
+            self.record.state, self.record.reason = "unknown", reason
 
 
 def from_records(store: Store, indices: Iterable[int] | None) -> Iterable[Standing]:
@@ -58,13 +65,13 @@ def from_records(store: Store, indices: Iterable[int] | None) -> Iterable[Standi
 def _look_closer(standing: Standing, launches: _Launches) -> None:
     store, index, record, number = standing.store, standing.index, standing.record, standing.launch_number
     run = store.run(index)
-    if record.state not in FINAL_STATES and os.path.isdir(run.path):
+    if record.state not in FINAL_STATES and files.exists(run.path):
         if inferred := records.load(Verdict, run.inferred(number)):
             record.reason = None
             return conclude(record, inferred)
         # The request is read first: a conductor that claims the run later finds it, and starts nothing.
         request = store.stop_request(index, number)
-        standing.claimed = os.path.exists(run.claim(number, 0))
+        standing.claimed = files.exists(run.claim(number, 0))
         if request and not standing.claimed:
             record.reason = request["reason"]
             return conclude(record, requested(request))
@@ -79,6 +86,10 @@ def _look_closer(standing: Standing, launches: _Launches) -> None:
         return None
     if store.submission.cluster.backend == "slurm" and not standing.launch.allocation:
         standing.submitted = launches.submitted(standing.launch)
+    elif (
+        record.state == "queued" and (waiting := launches.waiting(number)) and index not in waiting["placed"]
+    ):
+        record.reason = "; ".join(filter(None, [record.reason, waiting["reason"]])) or None
     return None
 
 
@@ -92,6 +103,7 @@ class _Launches:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._launches: dict[int, Launch | None] = {}
+        self._waiting: dict[int, dict[str, Any] | None] = {}
         self._members: dict[int, set[int]] = {}
         self._submitted: dict[int, Submitted] = {}
 
@@ -104,6 +116,12 @@ class _Launches:
             launch = self._launches[number] = records.load(Launch, self.store.folder.launch(number))
             self._members[number] = set(launch.indices if launch else ())
         return self._launches[number]
+
+    def waiting(self, number: int) -> dict[str, Any] | None:
+        """The dispatcher's word on why its runs have not started."""
+        if number not in self._waiting:
+            self._waiting[number] = files.read_json(self.store.folder.launch_file(number, "waiting.json"))
+        return self._waiting[number]
 
     def newest_with(self, index: int, at_least: int) -> int:
         later = range(self.count, at_least, -1)
@@ -124,12 +142,14 @@ def describe(record: RunRecord, progress: Progress, store: Store, index: int) ->
     record.hosts, record.job_id, record.services = progress.hosts, progress.job_id, progress.services
     record.started, record.ended, record.finishing = progress.started, progress.ended, progress.finishing
     record.gpus, record.gpu_name, record.hooks = progress.gpus, progress.gpu_name, progress.hooks
+    record.stride = progress.stride
     if progress.started:
         running = max(time.time() - progress.attempt_started, 0) if progress.attempt_started else 0
         record.elapsed = progress.elapsed + running
     if progress.verdict and progress.state in FINAL_STATES:
         conclude(record, progress.verdict)
     if progress.has_uploads:
+        files.look_again(store.run(index).uploads)
         record.uploads = (files.read_json(store.run(index).uploads) or {}).get("uploads", [])
 
 

@@ -1,0 +1,112 @@
+"""A site with a Prolog, no GPU GRES, Environment Modules, and Slurm on the PATH of login shells alone."""
+
+import os
+
+import pytest
+from support import wait_until
+from support.cluster import Cluster
+from support.lab import Lab
+from support.runs import ended, logs, run, status, submit
+from support.tools import CHECKOUT
+
+
+@pytest.fixture(scope="module")
+def site_lab():
+    with Lab(4, f"Prolog={CHECKOUT}/lab/prolog", LAB_GRES="no") as lab:
+        yield lab
+
+
+@pytest.fixture
+def site(site_lab):
+    with Cluster.slurm(site_lab) as cluster:
+        yield cluster
+    for node in site_lab.nodes:
+        site_lab.root(node, "rm", "-f", "/run/prolog-fails")
+    site_lab.reset()
+
+
+@pytest.mark.parametrize(
+    ("job", "broken"),
+    [
+        ("nodes: 1", "node1"),
+        ("nodes: 2", "node2"),
+        ("sweep: {grid: {n: [1, 2]}}\nenv: {N: '${{ n }}'}", "node1"),
+    ],
+)
+def test_after_a_failed_prolog_the_job_runs_on_other_nodes(site, job, broken):
+    site.lab.root(broken, "touch", "/run/prolog-fails")
+    name = submit(site, f"{job}\nrun: hostname >>ledger\n")
+    wait_until(lambda: not site.run("squeue", "-h").stdout)  # with no client to help
+    records = site.json("status", name)
+    assert {record["state"] for record in records} == {"succeeded"}
+    assert "Prolog error" in site.run("sinfo", "-R").stdout
+    hosts = (site.path / "ledger").read_text().split()
+    assert sorted(hosts) == sorted(host for record in records for host in record["hosts"])
+    assert broken not in hosts
+
+
+def test_the_users_own_scancel_is_no_failed_prolog(site):
+    name = submit(site, "slurm: {hold: true}\nrun: 'true'\n")
+    site.run("scancel", status(site, name)["job_id"])
+    assert ended(site, name)["state"] == "cancelled"
+    wait_until(lambda: not site.run("squeue", "-h").stdout)
+
+
+def test_without_gres_none_is_asked_for(site):
+    site.write("clusters.yaml", "clusters: {old: {backend: slurm, gres: false, gpus_per_node: 4}}\n")
+    site.on = "old"
+    record = run(site, "gpus_per_node: 2\nrun: echo $SLURM_CPUS_ON_NODE\n")
+    assert (record["state"], logs(site, record["id"])) == ("succeeded", "64\n")
+
+
+@pytest.mark.parametrize("kind", ["job", "script"])
+def test_module_and_slurms_settings_reach_the_tasks(slurm, kind):
+    slurm.write("modules/x", "#%Module\nsetenv LOADED yes\n")
+    show = "printenv LOADED SLURM_MPI_TYPE SLURM_LABELIO SLURM_TIME_FORMAT SRUN_DEBUG"
+    slurm.write("job", f"setup: module load x\nretry: 1\nrun: {show}\n")
+    slurm.write("script", f"#!/bin/bash\n#SBATCH --nodes=1\nmodule load x\n{show}\n")
+    settings = {"SLURM_MPI_TYPE": "pmi2", "SLURM_LABELIO": 1, "SLURM_TIME_FORMAT": "%s", "SRUN_DEBUG": 0}
+    submitting = f". /etc/profile.d/modules.sh; module use $PWD/modules; muster run {kind} --on slurm"
+    assert slurm.run("bash", "-c", submitting, env=settings).stdout.split() == ["yes", "pmi2", "1", "%s", "0"]
+
+
+def test_a_laptop_finds_a_slurm_that_only_login_shells_have(laptop):
+    folder, profile = laptop.lab.home / laptop.marker, laptop.lab.home / ".bashrc"
+    folder.mkdir()
+    for program in ("bash", "env", "python3"):
+        os.symlink(f"/usr/bin/{program}", folder / program)
+    profile.write_text(f"PATH={folder}\n")
+    try:
+        assert laptop.run("ssh", "login", "type sbatch", check=False).returncode
+        record = run(laptop, "workdir: /\nrun: [hostname]\n")
+    finally:
+        profile.unlink()
+    assert logs(laptop, record["id"]).split() == record["hosts"]
+
+
+REQUEUEING = """
+    #!/bin/bash
+    #SBATCH --requeue
+    dir=ckpt/$SLURM_JOB_ID; mkdir -p $dir
+    if [ -e $dir/last ]; then echo "resumed after $SLURM_RESTART_COUNT"; exit 0; fi
+    [ "${SLURM_RESTART_COUNT:-0}" = 0 ]
+    touch $dir/last; HOW; sleep 600
+"""
+
+
+@pytest.mark.parametrize("how", ["itself", "by hand", "its node dies"])
+def test_a_script_that_is_requeued_keeps_its_job_id(slurm, how):
+    slurm.write(
+        "job.sh", REQUEUEING.replace("HOW", "scontrol requeue $SLURM_JOB_ID" if how == "itself" else ":")
+    )
+    name = slurm.muster("submit", "job.sh").stdout.strip()
+    first = wait_until(lambda: list(slurm.path.glob("ckpt/*/last")))[0].parent.name
+    if how == "by hand":
+        slurm.run("scontrol", "requeue", first)
+    elif how == "its node dies":
+        slurm.lab.off(host := status(slurm, name)["hosts"][0])
+        slurm.lab.root("login", "scontrol", "update", f"NodeName={host}", "State=DOWN", "Reason=silent")
+    record = ended(slurm, name)
+    assert (record["state"], record["job_id"], record["attempts"]) == ("succeeded", first, 2)
+    assert logs(slurm, name) == "resumed after 1\n"
+    wait_until(lambda: not slurm.run("squeue", "-h").stdout)
