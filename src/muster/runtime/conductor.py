@@ -130,7 +130,7 @@ class Conductor:
             if blocker:
                 return self._skip(blocker)
             if waiting:
-                progress.reason = f"waits for {waiting[0].record.id}"
+                progress.reason = f"waits for {waiting[0].id}"
                 return self._hand_over(at_once=False)
         while not set(progress.excluded).intersection(self.venue.hosts):
             if verdict := self._wait_out_backoff() or self._await_gpus():

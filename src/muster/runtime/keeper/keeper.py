@@ -71,8 +71,6 @@ class Keeper:
                 self._abandon()
             elif self.slot is not None and self.silence > max(_LOOK_EVERY, 5 * self.hello["beat"]):
                 self._look_for_dismissal()
-        if self.provisions and self.provisions.claim:
-            self.provisions.claim.release()
         self.uplink.say(
             self._from_me("bye", wrote_output=self.provisions and self.provisions.has_own_output())
         )

@@ -26,9 +26,7 @@ def prepare(store: Store, launch: Launch, plans: Mapping[int, Plan], environ: Ma
     launch.scope = commands.scope(config)
     for standing in predecessors(launch.after)[0] if launch.after else ():
         if standing.launch and standing.launch.scope not in (None, launch.scope):
-            raise MusterError(
-                f"after: {standing.record.id} is on another Slurm cluster; `muster wait` for it"
-            )
+            raise MusterError(f"after: {standing.id} is on another Slurm cluster; `muster wait` for it")
     launch.has_prolog = any(
         re.fullmatch(r"Prolog(Slurmctld)?(\[\d+\])?", name) and value != "(null)"
         for name, value in config.items()

@@ -38,6 +38,10 @@ class Standing:
     owed: bool = False  # it has no job, and is to be given one
     next_turn: int = 0  # for that job
 
+    @property
+    def id(self) -> str:
+        return self.record.id
+
     def mark_foreign(self, reason: str) -> None:
         self.foreign = True
         if self.record.state not in FINAL_STATES:
