@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from muster.api import home
 from muster.api.home import Selection
@@ -31,12 +31,6 @@ def select_to_cancel(names: Sequence[str]) -> list[Selection]:
             )
         chosen.append(next((each for each in candidates if each.submission.id in live), candidates[-1]))
     return home.merge(chosen)
-
-
-def clean(names: Sequence[str], older_than: float, dry_run: bool) -> Iterator[object]:
-    from muster.api import cleaning
-
-    return iter([cleaning.discard(each.submission) for each in home.select(names)])  # type: ignore
 
 
 def cancel(selections: Sequence[Selection]) -> None:

@@ -7,6 +7,7 @@ import os
 
 from muster.record import files
 from muster.record.layout import AttemptFolder
+from muster.runtime.gpus import claims, visibility
 from muster.runtime.keeper import network
 
 TYPE_CHECKING = False
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 class Provisions:
     def __init__(self, hello: Message, node: int) -> None:
         self.hello, self.node = hello, node
-        self.gpus: list[str] | None = hello["gpus"][node] if hello["gpus"] else _granted_gpus()
+        self.gpus: list[str] | None = hello["gpus"][node] if hello["gpus"] else visibility.granted(os.environ)
+        self.claim: claims.ClaimFile | None = None
         self.shares_records = os.path.exists(f"{hello['attempt']}/{hello['beacon']}")
         self.shares_output = os.path.exists(f"{hello['output']}/{hello['beacon']}")
         self._port_claims: list[object] = []
@@ -27,6 +29,9 @@ class Provisions:
         hello, folder = self.hello, AttemptFolder(self.hello["attempt"])
         ready: Message = {"ports": [], "address": None, "shares_output": self.shares_output}
         try:
+            if for_the_host and self.gpus and hello.get("claim"):
+                self.claim = claims.join(hello["claim"], self.gpus, hello["token"])
+                self.gpus = self.gpus if self.claim else []
             if not self.shares_records:
                 files.make_folder(folder.logs)
                 files.make_folder(folder.ends)
@@ -64,13 +69,3 @@ def render_files(output: str, rendered: dict[str, str]) -> None:
                 continue
         os.makedirs(os.path.dirname(path), exist_ok=True)
         files.write_bytes(path, data, mode=files.PRIVATE_MODE)
-
-
-def _granted_gpus() -> list[str] | None:
-    """The GPUs that Slurm gave this step, or the batch step."""
-    granted = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS")
-    if not granted:
-        return None
-    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        return visible.split(",")
-    return [str(position) for position, _ in enumerate(granted.split(","))]
