@@ -185,9 +185,15 @@ def _script_job(
     exports = re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", text_of(directives, "export"))
     keys["env"] = node(_exported_values(exports, environ), "export")
     names = [item.partition("=")[0] for item in exports]
-    inherits_all = not names or "ALL" in map(str.upper, names)
+    # With any list, even one that has ALL, Slurm lays the variables over those of a fresh login.
+    has_list = [name.upper() for name in names] not in ([], ["ALL"])
+    patterns = [
+        "*" if name.upper() == "ALL" else name for name in names if name.upper() not in ("NONE", "NIL")
+    ]
 
     variables = {"SLURM_SUBMIT_DIR": submit_folder}
+    if has_list:
+        variables["SLURM_EXPORT_ENV"] = ",".join(names)
     if "SLURM_JOB_ID" not in environ and "RANK" not in environ:  # else they are some other job's
         variables |= {name: environ[name] for name in LAUNCH_VARIABLES if name in environ}
     if "array" in directives:
@@ -202,7 +208,7 @@ def _script_job(
         error=text_of(directives, "error") or None,
         input=text_of(directives, "input") or None,
         append=text_of(directives, "open-mode").lower().startswith("a"),
-        exported=None if inherits_all else [name for name in names if name.upper() not in ("NONE", "NIL")],
+        exported=patterns if has_list else None,
         variables=variables,
     )
     return ScriptJob(Node(keys, path), directives, script)
