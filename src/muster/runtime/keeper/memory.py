@@ -5,7 +5,15 @@ from __future__ import annotations
 import os
 import re
 
-_CGROUPS = "/sys/fs/cgroup"
+# For cgroup v1 and then v2: the process's cgroup, a mount's root and mount point, and the file with the count.
+_VERSIONS = (
+    (
+        r"(?m)^\d+:\S*\bmemory\b[^:]*:(.*)",
+        r"(?m)^(?:\S+ ){3}(\S+) (\S+) .* - cgroup .*\bmemory\b",
+        "memory.oom_control",
+    ),
+    (r"(?m)^0::(.*)", r"(?m)^(?:\S+ ){3}(\S+) (\S+) .* - cgroup2 ", "memory.events"),
+)
 
 
 class OomCounter:
@@ -14,7 +22,8 @@ class OomCounter:
     def __init__(self) -> None:
         self._path = None
         if "SLURM_JOB_ID" in os.environ:  # Muster's own: it drops that of a job that it was started from
-            self._path = counter_path(_read("/proc/self/cgroup"), os.environ.get("SLURM_STEP_ID", "batch"))
+            step = os.environ.get("SLURM_STEP_ID", "batch")
+            self._path = counter_path(_read("/proc/self/cgroup"), _read("/proc/self/mountinfo"), step)
         self._before = self._total()
 
     def kills(self) -> int:
@@ -25,16 +34,17 @@ class OomCounter:
         return int(found[1]) if found else 0
 
 
-def counter_path(membership: str, step: str, root: str = _CGROUPS) -> str | None:
-    """The file with the count, if the text of /proc/self/cgroup puts this process in that Slurm step."""
-    for hierarchy, name, prefix in (("memory", "memory.oom_control", "/memory"), ("", "memory.events", "")):
-        found = re.search(rf"(?m)^\d+:(?:[\w,]*,)?{hierarchy}(?:,[\w,]*)?:(.*)", membership)
-        folder = found[1] if found else ""
-        # With cgroup v2, a task's folder has the file only if Slurm gave it the controller.
-        while f"/step_{step}/" in f"{folder}/":
-            if os.path.exists(path := f"{root}{prefix}{folder}/{name}"):
-                return path
-            folder = os.path.dirname(folder)
+def counter_path(cgroups: str, mountinfo: str, step: str) -> str | None:
+    """The file with the count, if these texts from /proc put the process in that step of a Slurm job."""
+    for membership, mount, name in _VERSIONS:
+        for cgroup in re.findall(membership, cgroups):
+            for root, point in reversed(re.findall(mount, mountinfo)):
+                folder = point + cgroup.removeprefix(root.rstrip("/"))
+                # With cgroup v2, a task's folder has the file only if Slurm gave it the controller.
+                while f"/step_{step}/" in f"{folder}/":
+                    if os.path.exists(f"{folder}/{name}"):
+                        return f"{folder}/{name}"
+                    folder = os.path.dirname(folder)
     return None
 
 

@@ -188,9 +188,12 @@ class Shepherd:
         self._signal_workers(signum)
 
     def _signal_workers(self, signum: int) -> None:
-        tree = self._tree()
-        inside = self.box.visible() if self.box else []
-        self.signalled = processes.workers(inside or tree, signum)
+        for _ in range(5):  # a shell's short command, such as `sleep`, may end while it is being chosen
+            tree = self._tree()
+            inside = self.box.visible() if self.box else []
+            self.signalled = processes.workers(inside or tree, signum)
+            if not self.signalled or self._signalled_live():
+                break
         # A second SIGTERM makes many trainers abandon the checkpoint that the first one began.
         reached = {process.pid for process in tree} if self.terminated and signum == signal.SIGTERM else set()
         if inside and inside[0].pid in reached:

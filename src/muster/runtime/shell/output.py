@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 TAIL = 1 << 15  # of a command's output, for the diagnosis
 
 _HEADER = b"Traceback (most recent call last):"
-_WORTH_KEEPING = (_HEADER, b"Killed", b"Segmentation fault", b"Aborted", b"Bus error")
+_BASH_SAYS = (b": line ",)
+_DASH_SAYS = (b"Killed", b"Segmentation fault", b"Aborted", b"Bus error")
 _BLOCK, _RECENT_BLOCKS, _KEPT_BLOCKS = 1 << 15, 8, 128
 _FRAME = rb'File "([^"\n]*)", line \d+, in (\S+)'
 _EXCEPTION = rb"(?m)^(?:\S*\[\w+\]: ?|\d+: )?([A-Za-z_][\w.]*)(?::.*)?\r?$"
@@ -50,6 +51,7 @@ class Output:
 
     def __init__(self) -> None:
         self.size = 0
+        self.is_bash = False  # each sign costs a search of all the output, and bash needs fewer
         self._recent: deque[tuple[int, bytearray]] = deque([(0, bytearray())])
         self._kept: deque[tuple[int, bytearray]] = deque(maxlen=_KEPT_BLOCKS)
         self._keep_next = False
@@ -65,7 +67,8 @@ class Output:
 
     def _retire(self, position: int, block: bytearray) -> None:
         seam = block[-len(_HEADER) :] + self._recent[0][1][: len(_HEADER)]
-        tells = any(sign in block or sign in seam for sign in _WORTH_KEEPING)
+        signs = (_HEADER, *(_BASH_SAYS if self.is_bash else _DASH_SAYS))
+        tells = any(sign in block or sign in seam for sign in signs)
         if tells or self._keep_next:
             self._kept.append((position, block))
         self._keep_next = tells

@@ -64,6 +64,7 @@ class Watch:
                 pieces.append(piece)
                 self._log.add(piece)
             else:
+                self._log.is_bash = True
                 with contextlib.suppress(ValueError, IndexError):  # another writer cut the report in two
                     self._tracker.take(piece, self._log.size)
         return b"".join(pieces)
