@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-# For cgroup v1 and then v2: the process's cgroup, a mount's root and mount point, and the file with the count.
+# For cgroup v1, then v2: the process's cgroup, a mount's root and mount point, and the counter's file.
 _VERSIONS = (
     (
         r"(?m)^\d+:\S*\bmemory\b[^:]*:(.*)",
