@@ -2,8 +2,8 @@
 
 It shows two GPUs. $GPU_FAULT chooses what is wrong with the second: ecc, busy, hogged, missing, lost,
 old (its driver), guest (a virtual machine, with no ECC counters), unlisted (hogged from another container),
-mig (cut in two), or swapped (ROCm counts it first). A path names a file that holds the word.
-$GPU_MODELS names the cards, and so sets their number.
+confined (a cgroup hides both), mig (cut in two), or swapped (ROCm counts it first).
+A path there names a file that holds the word. $GPU_MODELS names the cards, and so sets their number.
 """
 
 import json
@@ -37,6 +37,9 @@ def nvidia():
     if FAULT == "lost":
         print("Unable to determine the device handle for GPU0000:3B:00.0: Unknown Error")
         sys.exit(15)
+    if FAULT == "confined":
+        print("No devices were found")
+        sys.exit(6)
     if ARGS == ["-L"]:
         for gpu in GPUS:
             print(f"GPU {gpu}: {MODELS[gpu]} (UUID: GPU-{gpu}abc)")

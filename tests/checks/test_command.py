@@ -30,6 +30,24 @@ def test_sound_hosts_pass_and_no_run_is_left(cluster):
     assert not list(cluster.visible("/home/lab/.muster/runs").glob("check-*"))
 
 
+def test_a_check_that_cannot_see_the_gpus_that_it_was_asked_about_fails(local):
+    result = local.muster("check", "--on", "local", "--gpus-per-node", 8, check=False)
+    assert result.returncode == 1 and "8 GPUs were asked for, and cannot be checked" in result.stdout
+
+
+def test_preflight_excludes_no_node_for_the_jobs_own_request(slurm):
+    job = f"""
+        gpus_per_node: 2
+        srun: {{gres: "gpu:1"}}
+        preflight: true
+        env: {{PATH: "{break_a_gpu_on(slurm, "none")}"}}
+        run: "true"
+    """
+    (run,) = slurm.json("run", slurm.write("job.yaml", job), "--on", "slurm")
+    assert (run["state"], run["attempts"]) == ("succeeded", 1)
+    assert "warn: gpus" in slurm.muster("logs", run["id"]).stdout
+
+
 def test_each_bad_host_is_a_finding_and_the_rest_are_checked(ssh):
     python = '#!/bin/sh\n[ "$(hostname)" = node2 ] && exit 127\nexec /usr/bin/python3 "$@"'
     ssh.write(

@@ -19,6 +19,11 @@ def problems(findings):
     return {(one.check, one.status, *one.hosts) for one in findings if one.status in ("fail", "warn")}
 
 
+def install(tool):
+    tool.write_text(f"#!{sys.executable} -IS\n" + Path(__file__).with_name("gpu_tool.py").read_text())
+    tool.chmod(0o755)
+
+
 def assess_reports(*reports):
     return assess({f"n{report.rank}": json.dumps(codec.encode(report)) for report in reports})
 
@@ -37,6 +42,18 @@ def assess_reports(*reports):
         ),
         *((tool, "hogged", "", {"gpu_processes": "fail"}, "70000 MiB") for tool in ("nvidia-smi", "amd-smi")),
         *((tool, "guest", "", {"ecc": "skipped"}, "cannot be read") for tool in ("nvidia-smi", "amd-smi")),
+        *(
+            (tool, "unlisted", "", {"gpu_processes": "fail"}, "GPU 1 in use")
+            for tool in ("nvidia-smi", "rocm-smi")
+        ),
+        *((tool, "swapped", "0", {"ecc": "fail"}, "GPU 0 has 3") for tool in ("amd-smi", "rocm-smi")),
+        (
+            "nvidia-smi",
+            "mig",
+            "MIG-0def",
+            {"gpu_processes": "skipped"},
+            "1 x NVIDIA H100 80GB HBM3 MIG 3g.40gb",
+        ),
         ("nvidia-smi", "missing", "0,1", {"gpus": "fail"}, "1 GPUs found, 2 expected"),
         ("nvidia-smi", "ecc", "0", {}, "1 x"),
         ("nvidia-smi", "ecc", "GPU-1a", {"ecc": "fail"}, "1 x"),
@@ -51,15 +68,30 @@ def assess_reports(*reports):
     ],
 )
 def test_gpus(tmp_path, monkeypatch, tool, fault, visible, expected, words):
-    (tmp_path / tool).write_text(
-        f"#!{sys.executable} -IS\n" + Path(__file__).with_name("gpu_tool.py").read_text()
-    )
-    (tmp_path / tool).chmod(0o755)
+    install(tmp_path / tool)
     for name, value in {"PATH": str(tmp_path), "GPU_FAULT": fault, "CUDA_VISIBLE_DEVICES": visible}.items():
         monkeypatch.setenv(name, value)
     findings = gpus.examine(Report(0), wanted=len(visible.split(",")) if visible else 2)
     assert {one.check: one.status for one in findings if one.status != "pass"} == expected
     assert words in " ".join(one.message for one in findings)
+
+
+@pytest.mark.parametrize(
+    ("tool", "env", "words"),
+    [
+        ("other-smi", {}, "no nvidia-smi"),
+        ("nvidia-smi", {"CUDA_VISIBLE_DEVICES": "1"}, "$CUDA_VISIBLE_DEVICES shows only 1"),
+        ("nvidia-smi", {"SLURM_GPUS_ON_NODE": "1", "GPU_FAULT": "missing"}, "gave it only 1"),
+        ("nvidia-smi", {"SLURM_JOB_ID": "7", "GPU_FAULT": "confined"}, "gave it none"),
+    ],
+)
+def test_gpus_that_cannot_be_seen_fail_a_check_and_blame_no_host(tmp_path, monkeypatch, tool, env, words):
+    install(tmp_path / tool)
+    for name, value in {"PATH": str(tmp_path), **env}.items():
+        monkeypatch.setenv(name, value)
+    in_check, in_preflight = (gpus.examine(Report(0), 2, strict)[0] for strict in (True, False))
+    assert (in_check.status, in_check.cause, in_preflight.status) == ("fail", "environment", "warn")
+    assert words in in_check.message
 
 
 @pytest.mark.parametrize(

@@ -181,6 +181,23 @@ def test_a_killed_keepers_container_goes_at_the_next_start_and_nobody_elses(seat
         assert seat.containers() == [EXISTING]
 
 
+@seats("ssh-podman-exec")
+def test_a_daemon_with_no_environment_ends_with_its_task(seat):
+    daemon = f"env -i /bin/sh -c 'touch ready; sleep 600; : {seat.cluster.marker}' >/dev/null 2>&1"
+    run = f"({daemon} &); until [ -e ready ]; do sleep 0.05; done"
+    seat.cluster.muster("run", *seat.job(["sh", "-c", run], nodes=1))
+    seat.assert_nothing_left()
+
+
+@seats("slurm-apptainer")
+def test_slurms_network_keys_and_the_amd_filters_reach_the_container(seat):
+    job = seat.job(["sh", "-c", "env > seen"], nodes=1)
+    env = {"SLINGSHOT_VNIS": "17", "ROCR_VISIBLE_DEVICES": "4,5,6,7", "HIP_VISIBLE_DEVICES": "1"}
+    seat.cluster.muster("run", *job, env=env)
+    seen = (seat.cluster.path / "seen").read_text().split()
+    assert {f"{name}={value}" for name, value in env.items()} <= set(seen)
+
+
 @seats("slurm-podman")
 def test_services_inherit_the_container_and_get_their_own_gpus(seat):
     serve = 'echo "$CUDA_VISIBLE_DEVICES" > gpus-$MUSTER_REPLICA; busybox httpd -f -p $MUSTER_PORT'

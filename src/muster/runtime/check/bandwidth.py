@@ -15,20 +15,26 @@ from muster.runtime import programs
 from muster.runtime.check.findings import Finding, Report
 from muster.runtime.check.mesh import Mesh
 from muster.runtime.check.peers import MEET_SECONDS
+from muster.runtime.gpus import claims
+from muster.runtime.gpus.broker import Broker, Request
 
 IMPORT_SECONDS = 90.0
 MEASURE_SECONDS = 150.0
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "all_reduce.py")
+_IN_USE = -1  # in place of a host's number of GPUs
 
 
 def measure(mesh: Mesh, report: Report, next_host: tuple[str, int]) -> list[Finding]:
     python, gpus = _find_torch()
-    counts = [count for _, count in mesh.gather("torch", gpus, mesh.size, IMPORT_SECONDS).values()]
+    own = _IN_USE if gpus and _has_gpus_in_use() else gpus
+    counts = [count for _, count in mesh.gather("torch", own, mesh.size, IMPORT_SECONDS).values()]
     if python is None:
         return [Finding("bandwidth", "skipped", "no Python on the PATH has PyTorch")]
     if len(counts) < mesh.size or None in counts:
         return [Finding("bandwidth", "skipped", "another host has no PyTorch")]
+    if _IN_USE in counts:
+        return [Finding("bandwidth", "skipped", "a run holds some of the GPUs; `muster hosts` names it")]
     gpus = min(counts)
     processes, backend = max(gpus, 1), "nccl" if gpus else "TCP"
     if mesh.size * processes == 1:
@@ -56,6 +62,12 @@ def measure(mesh: Mesh, report: Report, next_host: tuple[str, int]) -> list[Find
         return []
     reason = next((line for line in reversed(lines) if "Error" in line), "it did not finish")
     return [Finding("bandwidth", "fail", f"the {backend} all-reduce failed: {reason[:200]}", "network")]
+
+
+def _has_gpus_in_use() -> bool:
+    """The all-reduce would be slowed by that run, and could take the last of its memory."""
+    status = Broker().answer(Request(enclosing=claims.enclosing(os.environ)))
+    return any(gpu.holders for gpu in status.gpus)
 
 
 def _source() -> str:

@@ -26,6 +26,8 @@ def examine(report: Report, wanted: int, strict: bool = False) -> list[Finding]:
     try:
         found = tools.read(usage=True)
     except ToolError as error:
+        if _is_confined(error):
+            return _unread(unseen("the job's request to Slurm gave it none"))
         if isinstance(error, ToolFailed) and (given or not _NO_DEVICE.search(str(error))):
             return _unread(Finding("gpus", "fail", str(error), "gpu_fault"))
         return _unread(unseen(str(error)))
@@ -54,6 +56,12 @@ def _given(wanted: int) -> tuple[int, str]:
     if (granted := os.environ.get("SLURM_GPUS_ON_NODE", "")).isdecimal():
         limits.append((int(granted), f"the job's request to Slurm gave it only {granted}"))
     return min(limits)
+
+
+def _is_confined(error: ToolError) -> bool:
+    """Slurm's cgroup hides every GPU from a job that asked for none."""
+    in_job = "SLURM_JOB_ID" in os.environ and visibility.granted(os.environ) is None
+    return in_job and "No devices were found" in str(error)
 
 
 def _own(found: Inventory) -> list[Gpu]:

@@ -11,10 +11,10 @@ from muster.runtime.containers import apptainer, engines, enroot, gpus
 from muster.runtime.containers.box import Box, ContainerError, Request
 from muster.runtime.containers.choice import ENGINES, candidates
 from muster.runtime.containers.client import installed
-from muster.runtime.containers.engine_boxes import ExecBox, RunBox, remove_leftovers
+from muster.runtime.containers.engine_boxes import ExecBox, RunBox, remove_leftovers, remove_stale_containers
 from muster.runtime.gpus import visibility
 
-__all__ = ["Box", "ContainerError", "Request", "enclose", "remove"]
+__all__ = ["Box", "ContainerError", "Request", "enclose", "remove", "remove_stale"]
 
 
 def enclose(request: Request) -> Box:
@@ -59,3 +59,9 @@ def remove(container: Container, token: str, env: Mapping[str, str] | None = Non
     for client in installed(ENGINES, env or {}):
         if container.runtime in ("auto", client.name):
             remove_leftovers(client, container, token)
+
+
+def remove_stale() -> None:
+    """Remove this user's containers whose keepers are dead."""
+    for client in installed(ENGINES, {}):
+        remove_stale_containers(client)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from muster.record.plan import Container
 from muster.runtime.containers import engines, gpus, ownership, signals
@@ -29,7 +29,7 @@ class RunBox(Box):
     def prepare(cls, request: Request, engine: Engine, hardware: Hardware) -> RunBox:
         naming = ownership.naming_options(request.token, request.run_id)
         argv, environ = engines.run_command(request, engine, hardware, checked_mounts(request), naming)
-        _remove_stale(engine.client)
+        remove_stale_containers(engine.client)
         note = f"{engine.client.name} runs {registry_name(request.image)}"
         return cls(argv, environ, note, engine.client, request.token)
 
@@ -66,6 +66,9 @@ class ExecBox(Box):
             if client.call("exec", name, "test", "-d", folder).returncode == 1:
                 host = os.uname().nodename
                 raise ContainerError(f"the container {name} on {host} has no folder {folder}: {advice}")
+        shell = "bash" if os.path.basename(request.command[0]) == "bash" else "sh"
+        if not client.call("exec", name, *signals.marking(shell, request.token), "true").returncode:
+            request = replace(request, command=[*signals.marking(shell, request.token), *request.command])
         argv, environ = exec_command(request, client)
         note = f"{client.name} enters the running container {name}"
         return cls(argv, environ, note, client, name, request.token)
@@ -107,7 +110,7 @@ def _kill_visitors(client: Client, name: str, token: str) -> None:
             break
 
 
-def _remove_stale(client: Client) -> None:
+def remove_stale_containers(client: Client) -> None:
     """Remove what keepers that were killed have left: it may hold the GPUs that this task needs."""
     mine = f"--filter=label={ownership.user_label()}"
     listing = client.call("ps", "--all", "--no-trunc", mine, "--format={{.Names}} {{.Labels}}")

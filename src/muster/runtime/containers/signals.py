@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
+import zlib
 
 from muster.runtime.containers.client import Client
 from muster.runtime.keeper import processes
@@ -12,10 +14,11 @@ from muster.runtime.keeper.processes import Process
 INIT_NAME = "muster-init"
 PATIENCE = 10.0  # for an engine's command while a task is being stopped
 
-# For each process whose environment has the line $1: its pid, parent, caught signals and command.
+# For each process whose environment has the line $1, or whose limits match $2:
+# its pid, parent, caught signals and command.
 _LIST = r"""
 for at in /proc/[0-9]*; do
-  tr '\0' '\n' <"$at/environ" | grep -qxF "$1" || continue
+  tr '\0' '\n' <"$at/environ" | grep -qxF "$1" || grep -q "$2" "$at/limits" || continue
   { echo "${at#/proc/}"; grep -E '^(PPid|SigCgt):' "$at/status"; tr -d "\n" <"$at/cmdline"; } | tr '\0\n' '  '
   echo
 done 2>/dev/null
@@ -34,10 +37,38 @@ class _Inside(Process):
         return bool(self._caught >> (signum - 1) & 1)
 
 
+def marking(shell: str, token: str) -> list[str]:
+    """What to put before a command, so that its descendants are known even with no parent or environment.
+
+    The mark is their limit on resident memory, which Linux hands down and never enforces.
+    """
+    return [shell, "-c", f'ulimit -S -m {_mark(token)} && exec "$@"', shell]
+
+
+def _mark(token: str) -> int:
+    return 1 << 40 | zlib.crc32(token.encode())  # in KiB, beyond any machine's memory
+
+
+def _limits_pattern(token: str) -> str:
+    return f"Max resident set  *{_mark(token) << 10} "
+
+
+def _bears_mark(process: Process, token: str) -> bool:
+    try:
+        with open(f"/proc/{process.pid}/limits") as limits:
+            if not re.search(_limits_pattern(token), limits.read()):
+                return False
+        os.kill(process.pid, 0)  # another user's is out of reach from here
+    except OSError:
+        return False
+    return True
+
+
 def visible(token: str) -> list[Process]:
     """The task's processes, where they are the user's own and on this machine; else none."""
     found = {process.pid: process for process in processes.marked(token)}
-    table = processes.snapshot() if found else []
+    table = processes.snapshot()
+    found.update({process.pid: process for process in table if _bears_mark(process, token)})
     while children := {p.pid: p for p in table if p.parent in found and p.pid not in found}:
         found.update(children)  # those that cleared their environment
     return [process for process in found.values() if INIT_NAME not in process.argv()]
@@ -64,9 +95,8 @@ def from_inside(client: Client, container: str, token: str, signum: int) -> bool
 
 
 def listed_inside(client: Client, container: str, token: str) -> list[Process]:
-    listing = client.call(
-        "exec", container, "sh", "-c", _LIST, "sh", f"MUSTER_TASK={token}", timeout=PATIENCE
-    )
+    marks = [f"MUSTER_TASK={token}", _limits_pattern(token)]
+    listing = client.call("exec", container, "sh", "-c", _LIST, "sh", *marks, timeout=PATIENCE)
     return [_Inside(*fields) for fields in _LISTED.findall(listing.stdout)]
 
 

@@ -51,7 +51,7 @@ class Allocator:
         self._queued: dict[str, str] = {}  # by host, the run that waits there
         self._engaged: set[str] = set()  # the hosts that were last asked to hold something
 
-    def look(self, hosts: Iterable[str]) -> None:
+    def look(self, hosts: Iterable[str], measure: bool = False) -> None:
         """Tell these hosts what to hold, and learn how their GPUs stand."""
         if not self.brokers:
             return
@@ -59,10 +59,15 @@ class Allocator:
 
         # A run that a task started goes first: those that wait for that task's GPUs wait for it too.
         order = [-len(self._enclosing), self.launch.created, self.submission.id]
-        declared = self.submission.cluster.gpus_per_node or 0
         requests = {
             host: Request(
-                [], self._queued.get(host), order, self._enclosing, self.lease, declared, self.presumed
+                waiting=self._queued.get(host),
+                measure=measure,
+                order=order,
+                enclosing=self._enclosing,
+                lease=self.lease,
+                declared=self.submission.cluster.gpus_per_node or 0,
+                presumed=self.presumed,
             )
             for host in hosts
         }
@@ -100,7 +105,7 @@ class Allocator:
                 fit = (host for host, gpus in usable.items() if len(gpus) >= demand.need.gpus_per_node)
                 run = self.submission.run_id(demand.index)
                 self._queued.update({host: run for host in fit if host not in demand.excluded})
-        self.look(self.pool.gpus if waiting else list(self._engaged))
+        self.look(self.pool.gpus if waiting else list(self._engaged), measure=bool(waiting))
 
     def take(self, demand: Demand, avoided: Collection[str]) -> Place | None:
         """A place that seems free. It is the run's once `confirm` says so."""
@@ -157,6 +162,7 @@ class Allocator:
         }
         why = [text.format(who) for text, who in causes.items() if who]
         why += [f"{host}: {self.errors[host]}" for host in hosts if host in self.errors][:1]
+        why += [] if self.pool.could_hold(need, demand.excluded) else ["the hosts now show too few"]
         count = f"{need.nodes} x {need.gpus_per_node}" if need.nodes > 1 else str(need.gpus_per_node)
         return f"waits for {count} GPU{'' if count == '1' else 's'}" + (f": {'; '.join(why)}" if why else "")
 

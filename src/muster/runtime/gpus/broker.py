@@ -7,6 +7,7 @@ Each request states all that is to be held, so one that is lost or repeated does
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import threading
@@ -21,7 +22,8 @@ from muster.runtime.gpus.claims import Claim, ClaimFile, Registry
 from muster.runtime.gpus.tools import Gpu, Inventory
 
 WAIT_LEASE = 30.0  # a run whose dispatcher is suspended or cut off holds up the queue no longer than this
-_READ_EVERY = 3.0  # the GPU tool is slow, and slows the GPUs
+_READ_EVERY = 3.0  # while some GPU has no holder; the tool is slow, and slows the GPUs
+_READ_SOON = 0.5
 _TOO_OLD = 15.0  # for a reading of the GPUs' memory
 _DRAINING = 10.0  # for which a driver may still count the memory of a run that has ended
 
@@ -37,6 +39,7 @@ class Wanted:
 class Request:
     held: list[Wanted] = field(default_factory=list)
     waiting: str | None = None  # the run that waits for this host's GPUs
+    measure: bool = False  # whether the GPUs' memory matters to anyone now
     order: list[Any] | None = None  # its place in the queue; None is behind all
     enclosing: list[str] = field(default_factory=list)  # claims whose GPUs it may use
     lease: float | None = None  # of `held`
@@ -74,13 +77,15 @@ class Broker:
         self._waiting: ClaimFile | None = None
         self._inventory = inventory.read(usage=True)
         self._read_at = time.monotonic()
+        self._read_after = _READ_EVERY
         self._reader: threading.Thread | None = None
         self._last_held: dict[str, float] = {}
 
     def answer(self, request: Request) -> HostStatus:
         for gone in self._held.keys() - {wanted.id for wanted in request.held}:
             self._held.pop(gone).release()
-        if request.waiting:
+            self._read_after = 0.0
+        if request.measure:
             self._read_again()
         try:
             with claims.locked() as registry:
@@ -88,10 +93,18 @@ class Broker:
                 granted = [one.id for one in request.held if self._hold(one, gpus, request, registry)]
                 self._queue(gpus, request, registry)
                 statuses = [self._status(name, gpu, request, registry) for name, gpu in gpus.items()]
-                return HostStatus(f"{os.uname().nodename}:{registry.folder}", statuses, granted)
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             return HostStatus(error=f"GPUs cannot be claimed: {place}{error.strerror or error}")
+        unheld = [gpu for gpu in statuses if not gpu.holders]
+        self._read_after = min(
+            (_READ_SOON if gpu.settling else _READ_EVERY for gpu in unheld), default=math.inf
+        )
+        if registry.found_orphans:  # a container of root's would fill its GPUs until a task started here
+            from muster.runtime.containers import remove_stale
+
+            remove_stale()
+        return HostStatus(f"{os.uname().nodename}:{registry.folder}", statuses, granted)
 
     def close(self) -> None:
         for held in filter(None, [*self._held.values(), self._waiting]):
@@ -160,7 +173,7 @@ class Broker:
             self._read_at = time.monotonic()
 
         is_reading = self._reader and self._reader.is_alive()
-        if not is_reading and time.monotonic() - self._read_at > _READ_EVERY:
+        if not is_reading and time.monotonic() - self._read_at > self._read_after:
             self._reader = threading.Thread(target=read, daemon=True)
             self._reader.start()
             self._reader.join(1)

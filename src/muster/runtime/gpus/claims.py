@@ -76,8 +76,9 @@ class Registry:
 
     def __init__(self, folders: list[str]) -> None:
         self.folder = folders[0]
+        self.found_orphans = False  # a keeper had died together with its shepherds
         paths = (f"{folder}/{name}" for folder in folders for name in os.listdir(folder))
-        self.claims = [claim for path in paths if (claim := _read(path))]
+        self.claims = [claim for path in paths if (claim := self._read(path))]
 
     def add(self, claim: Claim) -> ClaimFile:
         held = ClaimFile(self.folder, claim)
@@ -91,6 +92,26 @@ class Registry:
         """In order."""
         waiting = (claim for claim in self.claims if claim.order and claim.covers(index, uuid))
         return sorted(waiting, key=lambda claim: claim.order or [])
+
+    def _read(self, path: str) -> Claim | None:
+        """None for a claim that has lapsed. One whose holder has died is cleared away."""
+        with contextlib.suppress(FileNotFoundError), open(path) as file:
+            try:
+                claim = Claim(**json.load(file))
+            except (ValueError, TypeError):  # its writer died halfway, or the disk was full
+                claim = None
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                age = time.time() - os.fstat(file.fileno()).st_mtime
+                return None if claim and claim.lease and age > claim.lease else claim
+            if claim and (token := claim.token):
+                if processes.keepers(token):  # the shepherds of a killed keeper are still stopping its tasks
+                    return claim
+                processes.kill_all(lambda: processes.marked(token))
+                self.found_orphans = True
+            os.unlink(path)
+        return None
 
 
 @contextlib.contextmanager
@@ -130,26 +151,6 @@ def _folders() -> list[str]:
         return found
     os.rmdir(made)
     raise OSError(f"{parent} cannot hold a private folder; name one that can in $MUSTER_LOCK_DIR")
-
-
-def _read(path: str) -> Claim | None:
-    """None for a claim that has lapsed. One whose holder has died is cleared away."""
-    with contextlib.suppress(FileNotFoundError), open(path) as file:
-        try:
-            claim = Claim(**json.load(file))
-        except (ValueError, TypeError):  # its writer died halfway, or the disk was full
-            claim = None
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            age = time.time() - os.fstat(file.fileno()).st_mtime
-            return None if claim and claim.lease and age > claim.lease else claim
-        if claim and (token := claim.token):
-            if processes.keepers(token):  # the shepherds of a killed keeper are still stopping its tasks
-                return claim
-            processes.kill_all(lambda: processes.marked(token))
-        os.unlink(path)
-    return None
 
 
 def enclosing(environ: Mapping[str, str]) -> list[str]:
