@@ -38,9 +38,8 @@ def test_a_check_that_cannot_see_the_gpus_that_it_was_asked_about_fails(local):
 def test_preflight_excludes_no_node_for_the_jobs_own_request(slurm):
     job = f"""
         gpus_per_node: 2
-        srun: {{gres: "gpu:1"}}
         preflight: true
-        env: {{PATH: "{break_a_gpu_on(slurm, "none")}"}}
+        env: {{PATH: "{break_a_gpu_on(slurm, "none")}", CUDA_VISIBLE_DEVICES: "0"}}
         run: "true"
     """
     (run,) = slurm.json("run", slurm.write("job.yaml", job), "--on", "slurm")

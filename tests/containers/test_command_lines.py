@@ -85,6 +85,19 @@ def test_apptainer_keeps_the_hosts_gpu_numbers(task, hardware, option):
     assert box.environ["SINGULARITYENV_CUDA_VISIBLE_DEVICES"] == "2,3"
 
 
+@pytest.mark.parametrize(("share", "inside"), [(["2"], "2"), (None, "1,2")])
+def test_the_hosts_filters_bind_a_container_too(task, tmp_path, monkeypatch, share, inside):
+    (tmp_path / "apptainer").touch(0o755)
+    host = {"PATH": str(tmp_path), "ROCR_VISIBLE_DEVICES": "4,5,6,7", "HIP_VISIBLE_DEVICES": "1,2"}
+    for name, value in host.items():
+        monkeypatch.setenv(name, value)
+    box = enclose(replace(task, gpus=share, env={}))
+    assert {name: value for name, value in box.environ.items() if name.startswith("APPTAINERENV_")} == {
+        "APPTAINERENV_ROCR_VISIBLE_DEVICES": "4,5,6,7",
+        "APPTAINERENV_HIP_VISIBLE_DEVICES": inside,
+    }
+
+
 def test_enroot(task, tmp_path):
     (tmp_path / "my data").mkdir()
     task.container.mounts = [f"{tmp_path}/my data:/data:ro"]
