@@ -91,3 +91,31 @@ def test_a_slurm_job_from_a_laptop(laptop):
     laptop.wait_until(lambda: not laptop.lab.on("login", "squeue", "-h").stdout)
     (row,) = laptop.json("diagnose", "--job", job, "--on", laptop.on, check=True)
     assert (row["state"], row["cause"], row["rank"]) == ("FAILED", "gpu_oom", 11)
+
+
+def test_an_oom_that_another_process_caused_gets_its_own_advice(local):
+    asked = "Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 80.00 GiB of which 1.00 GiB is free."
+    other, own = "Process 7 has {} GiB memory in use.", "this process has {} GiB memory in use."
+    held = "Of the allocated memory {} GiB is allocated by PyTorch, and 1.00 GiB is reserved by PyTorch"
+    old = "(GPU 0; 80.00 GiB total capacity; 5 GiB already allocated; 9 MiB free; {} GiB reserved in total"
+    by_another = {
+        f"{asked} {other.format(77)} {own.format(2)}": True,
+        f"{asked} {other.format(4.5) * 16} {own.format(7)}": True,
+        f"{asked} {own.format(40)}": True,  # the other one is outside this container
+        f"{asked} {other.format(39)} {other.format(40)} {held.format(37)}": True,
+        f"{asked} {held.format(20)}": True,
+        old.format(6): True,
+        "Free memory on device (9.5/79.2 GiB) on startup is less than desired GPU memory utilization": True,
+        f"{asked} {own.format(79)}": False,
+        f"{asked} {other.format(79)} {held.format(70)}": False,  # itself, under the host's pid
+        f"{asked} {other.format(0.5) * 7} {own.format(75.5)}": False,  # its peers' contexts
+        f"{asked.replace('2.00', '90.00')} {other.format(40)} {own.format(39)}": False,
+        f"{asked} {held.format(68)}": False,
+        old.format(74): False,
+        asked: False,
+    }
+    for number, figures in enumerate(by_another):
+        local.write(f"{number}.log", f"{OOM} {figures}\n")
+    rows = local.json("diagnose", *(f"{number}.log" for number in range(len(by_another))))
+    assert {row["cause"] for row in rows} == {"gpu_oom"}
+    assert [row["advice"].startswith("Another process") for row in rows] == list(by_another.values())
