@@ -84,7 +84,8 @@ def test_passing_errors_end_no_run(behind, backend):
         for host in hosts:
             cluster.lab.on(host, "touch", "/scratch/go")
         wait_until(lambda: not cluster.processes("__main__.py conduct"))
-    assert (status(cluster, name)["state"], logs(cluster, name).count("last")) == ("succeeded", 2)
+    record = status(cluster, name)
+    assert (record["state"], logs(cluster, name).count("last")) == ("succeeded", 2), record["evidence"]
 
 
 @pytest.mark.parametrize("backend", ["slurm", "ssh"])
@@ -102,4 +103,4 @@ def test_a_stall_is_no_hang_and_no_lost_host(behind, backend):
     cluster.lab.thaw()
     (cluster.lab.home / cluster.marker).touch()
     record = ended(cluster, name)
-    assert (record["state"], record["attempts"]) == ("succeeded", 1), record
+    assert (record["state"], record["attempts"]) == ("succeeded", 1), record["evidence"]

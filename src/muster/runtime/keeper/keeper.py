@@ -283,6 +283,8 @@ class Keeper:
             for folder in (self.hello["attempt"], self.hello["output"]):
                 with contextlib.suppress(OSError):
                     os.utime(folder)
+            with contextlib.suppress(OSError):
+                os.statvfs(self.hello["workdir"])
         self.written = total
         return total
 
