@@ -71,6 +71,8 @@ class Keeper:
                 self._abandon()
             elif self.slot is not None and self.silence > max(_LOOK_EVERY, 5 * self.hello["beat"]):
                 self._look_for_dismissal()
+        if self.provisions and self.provisions.claim:
+            self.provisions.claim.release()
         self.uplink.say(
             self._from_me("bye", wrote_output=self.provisions and self.provisions.has_own_output())
         )
@@ -137,6 +139,7 @@ class Keeper:
     def _prepare(self, hello: Message) -> None:
         if hello["lease"] or hello["watch_output"]:
             self.pulse = wire.Pulse(lambda: self.uplink.wire.send(self._from_me("stalled")), hello["beat"])
+        self.next_beat = time.monotonic() + hello["beat"]
         if self.place:
             hello["hosts"][self.node] = self.place["host"]
         self.hello, self.provisions = hello, Provisions(hello, self.node)
