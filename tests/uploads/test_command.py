@@ -1,5 +1,7 @@
 """Uploads through the real command."""
 
+import sys
+
 from support import wait_until
 from support.stores import free_port
 
@@ -68,7 +70,7 @@ def test_a_sweep_makes_one_commit(local, hub):
     assert [run["uploads"][0]["state"] for run in runs] == ["done"] * 3
 
 
-def test_sync_finishes_from_a_laptop_what_the_nodes_could_not_reach(laptop):
+def test_wait_finishes_from_a_laptop_what_the_nodes_could_not_reach(laptop):
     port = free_port()
     keys = {"AWS_ACCESS_KEY_ID": "writer", "AWS_SECRET_ACCESS_KEY": "not-checked-by-moto"}
     laptop.write(
@@ -82,8 +84,9 @@ def test_sync_finishes_from_a_laptop_what_the_nodes_could_not_reach(laptop):
           - {{to: "s3://results", endpoint_url: "http://127.0.0.1:{port}", exact: true, checkpoints: true}}
         """,
     )
-    [run] = laptop.json("run", "job.yaml", "--on", laptop.on, env=keys, check=True)
+    [run] = laptop.json("run", "job.yaml", "--on", laptop.on, env=keys)
     assert run["uploads"][0]["state"] == "pending"
+    assert laptop.muster("wait", run["id"], env=keys, check=False).returncode == 1
 
     def on_laptop(code):
         client = f"import boto3; s3 = boto3.client('s3', endpoint_url='http://127.0.0.1:{port}'); "
@@ -92,7 +95,7 @@ def test_sync_finishes_from_a_laptop_what_the_nodes_could_not_reach(laptop):
     server = laptop.start("moto_server", "-H", "127.0.0.1", "-p", port)
     wait_until(lambda: "Running on" in server.stderr)
     on_laptop("s3.create_bucket(Bucket='results')")
-    laptop.muster("sync", run["id"], env=keys)
+    laptop.muster("wait", run["id"], env=keys)
     listing = on_laptop("print(*(o['Key'] for o in s3.list_objects_v2(Bucket='results')['Contents']))")
     assert listing.split() == ["ckpt/iter_1", "logs/node-0.log"]
     assert laptop.json("status", run["id"])[0]["uploads"][0]["state"] == "done"
@@ -105,3 +108,31 @@ def test_a_bad_destination_is_refused_before_anything_runs(local):
     )
     assert (result.returncode, "hf://" in result.stderr) == (2, True)
     assert not (local.path / "ran").exists()
+
+
+def test_a_failed_hook_fails_the_command_but_not_the_run(local):
+    local.write("job.yaml", "run: 'true'\nhooks: {always: exit 4}\n")
+    result = local.muster("run", "job.yaml", "--on", "local", check=False)
+    assert (result.returncode, "the always hook exited 4" in result.stderr) == (1, True)
+    [run] = local.json("status")
+    assert (run["state"], local.muster("wait", run["id"], check=False).returncode) == ("succeeded", 1)
+
+
+def test_an_uploads_secrets_reach_only_the_uploader_and_wait_tries_again(local, s3):
+    bucket, keys = s3.new_bucket(), ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    local.write(
+        "job.yaml",
+        f"""
+        run: echo "${{AWS_SECRET_ACCESS_KEY:-unset}}" >"$MUSTER_OUTPUT/seen"
+        upload: [{{to: "s3://{bucket}", endpoint_url: "{s3.url}", exact: true, secrets: {keys}}}]
+        """,
+    )
+    local.write("broken/boto3.py", "raise ImportError('not on the nodes')")
+    broken = {**s3.env, "PYTHONPATH": local.path / "broken"}
+    result = local.muster("run", "job.yaml", "--on", "local", env=broken, check=False)
+    assert (result.returncode, "pending" in result.stderr) == (1, True)
+
+    program = "import muster; print(muster.runs()[0].wait().uploads[0]['error'])"
+    assert "set the upload's secrets again" in local.run(sys.executable, "-c", program).stdout
+    assert local.run(sys.executable, "-c", program, env=s3.env).stdout == "None\n"
+    assert s3.files(bucket)["seen"] == b"unset\n"

@@ -10,8 +10,9 @@ import pytest
 
 from muster.record import masking
 from muster.record.errors import MusterError
+from muster.record.outputs import listing
 from muster.record.plan import Checkpoints, Upload
-from muster.results.upload import check_destination
+from muster.results.upload import check_destination, deliver
 
 DONE = ("done", None)
 
@@ -143,3 +144,13 @@ def test_a_secret_is_masked_however_it_was_written(ended_run, upload, tmp_path):
     assert sent["header"].replace(b"*", b"") == base64.b64encode(b"user:p") + base64.b64encode(b"9")
     assert gzip.decompress(sent["a.gz"]).lstrip(b".") == b"*" * len(secret.encode())
     assert (sent["pin"], sent["binary"]) == (b"pin=****, not 0.4711 or 47110", files["binary"])
+
+
+def test_a_remote_output_that_was_not_there_leaves_the_upload_pending(ended_run, tmp_path):
+    run = ended_run(Upload(f"{tmp_path}/to"))
+    run.left_out = listing(str(tmp_path / "on-another-node")).left_out
+    deliver([run])
+    assert ([status["state"] for status in run.statuses()], (tmp_path / "to").exists()) == (
+        ["pending"],
+        False,
+    )
