@@ -10,7 +10,6 @@ from support import tools
 
 from muster import spec
 from muster.api.importing import import_script
-from muster.runtime.slurm import options as slurm_options
 
 TOKEN = "hf_" + "Ab1" * 11
 TWO_NODES = "#SBATCH -N 2 --gres=gpu:4 -t 10\n"
@@ -183,9 +182,7 @@ def test_a_kept_script_has_the_plans_of_the_unchanged_one(imported, options):
     assert job["run"].endswith("\n\n# why\necho \t'a' \nsrun t\n")
 
     def described(plan):
-        request = slurm_options.for_sbatch(plan, "job-1")
-        script = dataclasses.replace(plan.script, name="", text="")
-        return request, script, plan.array_index, plan.retry, plan.workdir, plan.gpus_per_node
+        return dataclasses.replace(plan, script=dataclasses.replace(plan.script, name="", text=""))
 
     unchanged, kept = compiled("job.sh"), compiled("job.yaml")
     assert list(map(described, kept.plans)) == list(map(described, unchanged.plans))
