@@ -7,6 +7,7 @@ import os
 import sys
 
 from muster.record.errors import MusterError
+from muster.runtime import loader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def command(program: str, *args: object, home: str = HOME, python: str = sys.exe
 
 def run(program: str, args: Sequence[object]) -> int:
     module, function = PROGRAMS[program].split(":")
+    loader.install()
     try:
         gc.disable()  # imports make no garbage, and every keeper's start would pay for the search
         main = getattr(__import__(module, fromlist=[function]), function)
