@@ -77,7 +77,7 @@ _muster_inherited() {
 
 # A bare `wait` discards the statuses, so they are collected first. A signal's trap must interrupt the real one.
 _muster_collect() {
-  local job
+  local IFS=$' \n' job
   [[ -z $_muster_traps ]] || return
   for job in $(jobs -p); do
     builtin wait "$job" 2>&212
