@@ -186,17 +186,17 @@ class Attempt:
             if self._deadline - now < TICK:
                 limit = f" of {duration(plan.time)}" if plan.time else ""
                 raise Halt(verdict_for("time_limit", f"the time limit{limit} was reached"))
-        silence = now - self.crew.last_output  # known only to within a beat
+        silence = self.crew.silence  # known only to within a beat
         if self._working and plan.hang_timeout and silence > max(plan.hang_timeout, 2 * self.crew.beat):
             raise Halt(self._describe_hang(plan.hang_timeout))
         if plan.hang_timeout and self.crew.ready and not self.crew.assembled:
-            self._await_stragglers(now, max(plan.hang_timeout, _LEAST_STRAGGLE))
+            self._await_stragglers(max(plan.hang_timeout, _LEAST_STRAGGLE))
         if self._pruner:
             self._pruner.advance()
 
-    def _await_stragglers(self, now: float, patience: float) -> None:
+    def _await_stragglers(self, patience: float) -> None:
         """A host with a hung file system answers Slurm, and starts nothing."""
-        if now - self.crew.last_arrival > patience:
+        if self.crew.since_arrival > patience:
             late = self.crew.absent_hosts()
             evidence = f"{compress(late)} had not started {duration(patience)} after the other hosts"
             raise Halt(verdict_for("node_failure", evidence, host=late[0]), at_fault=late)

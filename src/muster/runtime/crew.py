@@ -113,6 +113,15 @@ class Crew:
     def assembled(self) -> bool:
         return len(self.ready) >= self.expected
 
+    @property
+    def silence(self) -> float:
+        """Of the tasks, when the keepers were last listened to: a stall since then is this process's own."""
+        return self._last_turn - self.last_output
+
+    @property
+    def since_arrival(self) -> float:
+        return self._last_turn - self.last_arrival
+
     def absent_hosts(self) -> list[str]:
         """Those with a keeper that has yet to report."""
         slots, hosts = self.venue.keepers_per_host(self.plan), self.venue.hosts
@@ -167,7 +176,10 @@ class Crew:
         now = time.monotonic()
         # Time that this process spent suspended is nobody's silence.
         elapsed = min(now - self._last_turn, timeout + 1)
-        self.last_output += now - self._last_turn - elapsed
+        lost = now - self._last_turn - elapsed
+        self.last_output, self.last_arrival = (
+            min(t + lost, now) for t in (self.last_output, self.last_arrival)
+        )
         self._last_turn = now
         for link in links:
             for message in [] if link.done else link.tend(elapsed):
