@@ -119,6 +119,12 @@ def test_the_same_bytes_count_when_they_are_written_again(new):
     assert stale.rows() == []
 
 
+def test_an_old_result_that_the_job_moves_aside_is_still_not_its_own(new):
+    run = new("*.json").write({"r.json": GOOD}).begin()
+    (run.output / "r.json").rename(run.output / "previous.json")
+    assert (run.write({"r.json": '{"n": 1}'}).finish(), run.rows()) == (None, [{"n": 1}])
+
+
 @pytest.mark.parametrize(
     ("name", "before", "after", "own"),
     [

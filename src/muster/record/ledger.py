@@ -7,6 +7,7 @@ its own, which carries on from the one before.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,14 +46,18 @@ class Ledger:
 
     def changes(self, plan: Plan, output: str, now: list[Stamp]) -> list[Change]:
         """Of the files that are there `now`, those that have been written since the ledger was opened."""
-        known: dict[str, list[Stamp]] = {}
-        for stamp in [*self.before, *self.on_hosts]:
-            known.setdefault(stamp.name, []).append(stamp)
         written = {each.stamp.name: each for each in self.written}
+        known: dict[str, list[Stamp]] = defaultdict(list)
+        foreign = set()  # whatever their names: a job may move an old result aside
+        for stamp in [*self.before, *self.on_hosts]:
+            known[stamp.name].append(stamp)
+            if stamp.name not in written:
+                foreign.add(_identity(stamp))
         return [
-            Change(Path(output, stamp.name), stamp, known.get(stamp.name, []), written.get(stamp.name))
+            Change(Path(output, stamp.name), stamp, known[stamp.name], written.get(stamp.name))
             for stamp in now
-            if not any(map(stamp.matches, known.get(stamp.name, ())))
+            if not any(map(stamp.matches, known[stamp.name]))
+            and _identity(stamp) not in foreign
             and not _is_rendered(plan, output, stamp)
         ]
 
@@ -159,6 +164,10 @@ def declared(plan: Plan) -> list[str]:
 def newest(run: RunFolder) -> Ledger | None:
     ledgers = (store.load(Ledger, run.attempt(number).ledger) for number in reversed(run.attempts()))
     return next(filter(None, ledgers), None)
+
+
+def _identity(stamp: Stamp) -> tuple[int, float, str]:
+    return stamp.size, stamp.mtime, stamp.digest
 
 
 def _is_rendered(plan: Plan, output: str, stamp: Stamp) -> bool:
