@@ -10,7 +10,9 @@ from muster.runtime.shell.output import file_tail, tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from muster.runtime.shell.commands import Call
+    from collections.abc import Iterable
+
+    from muster.runtime.shell.calls import Call, Kill
     from muster.runtime.shell.output import Output, Traceback
 
 # SIGPIPE is how a pipeline ends early. The statuses of SIGHUP and SIGALRM are also git's and `read`'s own.
@@ -45,31 +47,36 @@ class Death:
     def by_signal(self) -> bool:
         return self.status in (*_STOPS, *_CRASHES, _KILLED)
 
-    @property
-    def was_meant(self) -> bool:
+    def was_meant(self, kills: Iterable[Kill]) -> bool:
         """Whether the script stopped it, or stopped reading from it."""
-        call, sent = self.call, self.call.signalled
-        exception = self.traceback.exception if self.traceback else None
-        if call.program.is_timed and self.status in (_TIMED_OUT, _KILLED, *_STOPS):
-            return True
-        if call.then == "|" and (exception == "BrokenPipeError" or self.status == 128 + signal.SIGPIPE):
-            return True
-        if call.waited_at and self.status in _STOPS and call.outline and "trap " in call.outline.text:
-            return True  # the status is that of a `wait` which a trap interrupted
-        if not sent:
-            return False
-        if self.status in _STOPS or (
-            self.status == _KILLED and (sent.outright or call.program.name == "srun")
+        call = self.call
+        if self.status in (_TIMED_OUT, _KILLED, *_STOPS) and any(
+            c.program.is_timed for c in (call, *call.callers)
         ):
             return True
-        came_later = self.file or not self.traceback or self.traceback.position >= sent.position
-        return exception in _STOPPED_BY or bool(sent.aimed and came_later and not self.by_signal)
+        if self._exception == "BrokenPipeError" or self.status == 128 + signal.SIGPIPE:
+            around = [command for place in call.places for command in place.lineage()]
+            return any(command.then == "|" or command.text.endswith("<") for command in around)
+        if call.waited_at and self.status in _STOPS and call.outline and "trap " in call.outline.text:
+            return True  # the status is that of a `wait` which a trap interrupted
+        return any(map(self._follows_from, kills))
+
+    def _follows_from(self, kill: Kill) -> bool:
+        if self.by_signal:  # srun answers any signal by killing its tasks
+            outright = kill.outright or self.call.program.name == "srun"
+            return self.status in _STOPS or (self.status == _KILLED and outright)
+        came_later = self.file or not self.traceback or self.traceback.position >= kill.moment.position
+        return self._exception in _STOPPED_BY or bool(kill.jobs and came_later)
+
+    @property
+    def _exception(self) -> str | None:
+        return self.traceback.exception if self.traceback else None
 
     @property
     def is_probe(self) -> bool:
         """Such as `python -c 'import x'`. Its death is an answer, if the script tests for it."""
         asks = self.call.program.is_inline and re.search(r"\b(import|assert) ", self.call.report.text)
-        return bool(asks and self.traceback and self.traceback.exception in _PROBES_END_IN)
+        return bool(asks) and self._exception in _PROBES_END_IN
 
 
 def of_failed(call: Call, log: Output) -> Death | None:
@@ -79,14 +86,14 @@ def of_failed(call: Call, log: Output) -> Death | None:
     if own is not None:
         found, output = list(tracebacks(own)), own
     else:
-        found = log.tracebacks(call.started[0], call.ended[0])
+        found = log.tracebacks(call.started.position, call.ended.position)
         found = [traceback for traceback in found if is_from(traceback, call)] or found
-        output = log.tail(call.started[0], call.ended[0])
+        output = log.tail(call.started.position, call.ended.position)
     fatal = [traceback for traceback in found if traceback.may_be_fatal]
     found = fatal or found
     death = Death(call, call.status, output, found[-1] if found else None)
     death.file = path if own is not None else None
-    if own is None and (call.in_background or (found and found[-1].text.strip() not in output)):
+    if own is None and (call.job or (found and found[-1].text.strip() not in output)):
         death.output = b"".join(traceback.text for traceback in found[-16:])  # without the others' output
 
     program = call.program

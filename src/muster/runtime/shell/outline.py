@@ -11,13 +11,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+_SUBSTITUTION = r"\$\((?!\()(?:[^()]|\([^()]*\))*\)"
 _TOKEN = re.compile(
-    r"""(?P<skip> [ \t]+ | \\\n | \#[^\n]*
+    rf"""(?P<skip> [ \t]+ | \\\n | \#[^\n]*
                 | (?:function[ \t]+)?[\w.:-]+[ \t]*\(\) | function[ \t]+[\w.:-]+ )
       | <<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_]\w*)['"]?
       | (?P<word> \[\[\s.*?\s\]\]
-                | (?: \$?\(\([^()\n]*\)\) | <<< | [<>]& | &> | \\[^\n] | '[^']*' | "(?:\\.|[^"\\])*"
-                    | \$\{[^}]*\} | <(?!<) | [^\s;&|()'"\\<] )+ )
+                | (?: \$?\(\((?:[^()\n]|\([^()\n]*\))*\)\) | <<< | [<>]& | &> | \\[^\n] | `[^`]*`
+                    | \$'(?:\\.|[^'\\])*' | '[^']*' | "(?:\\.|{_SUBSTITUTION}|(?!{_SUBSTITUTION})[^"\\])*"
+                    | \$\{{[^}}]*\}} | <(?!<) | [^\s;&|()'"\\<] )+ )
       | (?P<operator> \|\| | && | \|& | ;;&? | ;& | [;&|()\n] )""",
     re.VERBOSE | re.DOTALL,
 )
@@ -79,14 +81,26 @@ class Outline:
         self._block = Block("", None)
         self._open: Command | None = None
         self._negated = False
-        self._parse(text)
+        self._parse(text, 1)
 
     def at(self, line: int) -> list[Command]:
         return [command for command in self.commands if command.first <= line <= command.last]
 
-    def _parse(self, text: str) -> None:
+    def expand(self, evaluator: Command, text: str) -> None:
+        """Say which text an `eval` runs, in place of what it ran before."""
+        evaluator.blocks.clear()
+        self.commands = [c for c in self.commands if c is evaluator or evaluator not in c.lineage()]
+        self._parse_within(evaluator, text, evaluator.first)
+
+    def _parse_within(self, owner: Command, text: str, line: int) -> None:
+        outer = self._block, self._open
+        self._block, self._open = Block("(", owner), None
+        self._parse(text, line)
+        self._block, self._open = outer
+
+    def _parse(self, text: str, line: int) -> None:
         heredocs: list[str] = []
-        at, line = 0, 1
+        at = 0
         while token := _TOKEN.search(text, at):
             end = token.end()
             if token["heredoc"]:
@@ -120,6 +134,11 @@ class Outline:
                 self.commands.append(command)
             command.words.append(word)
             command.last = line + word.count("\n")
+            if command.words[0] == "eval" and word[0] in "'\"":
+                self._parse_within(command, word[1:-1], line)
+            elif word[0] != "'":
+                for quoted in re.findall(rf"{_SUBSTITUTION}|`[^`]*`", word):
+                    self._parse_within(command, quoted.removeprefix("$")[1:-1], line)
 
     def _operator(self, operator: str, line: int) -> None:
         owner = self._block.owner

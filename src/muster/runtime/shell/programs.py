@@ -35,7 +35,8 @@ class Program:
         self.is_python = bool(re.fullmatch(_PYTHON, self.name) or ("$" in self.name and self.script))
         self.is_timed = bool(prefixes and re.search(r"\btimeout\s", prefixes[0]))
         self.is_inline = self.is_work and ("-c" in words or "-" in words or "<<" in text)
-        self.kills = (self.name in _KILLERS and bool(re.search(KILL, text))) or words[1:2] == ["stop"]
+        can_kill = self.name in _KILLERS or self.is_inline
+        self.kills = (can_kill and bool(re.search(KILL, text))) or words[1:2] == ["stop"]
         self.has_substitution = bool(re.search(r"\$\((?!\()|`|[<>]\(", text))
 
 

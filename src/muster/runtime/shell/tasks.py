@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 SWITCH = "MUSTER_CHECK_STEPS"  # 0 turns the check off
 
 _OWN_BASH = ["bash", "-e", "-o", "pipefail", "-c"]
-_MORE_THAN_A_PROGRAM = r"[\n;|`(]|(?<![<>])&(?!>)|\bbash |\.sh\b"
+_MORE_THAN_A_PROGRAM = r"[\n;|`(]|(?<![<>])&(?!>)|sh |\.sh\b"
 
 
 def watched(job: Assignment) -> Watch | None:

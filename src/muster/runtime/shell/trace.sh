@@ -20,18 +20,19 @@ _muster_start() {
 }
 
 _muster_note() {
-  local IFS=' ' command=$BASH_COMMAND shell=${BASHPID-$$.$BASH_SUBSHELL} before=${_muster_id-} target=
+  local IFS=' ' command=$BASH_COMMAND shell=${BASHPID-$$${BASH_SUBSHELL#0}} before=${_muster_id-} target=
   _muster_word=$1 _muster_id=$shell:$((++_muster_count))
   [[ ${!:-} == "$_muster_job" ]] || _muster_job=${!:-} _muster_jobs="${_muster_jobs: -2000} ${!:-}"
   [[ -z $_muster_lent ]] || _muster_restore
   case $command in
     kill\ -0*) ;;
+    eval\ *) target=${command#* }; _muster_expand ;;
     wait\ * | kill\ *) target=${command#* } target=${target%%>*} target=${target% [2&]}; _muster_expand ;;
     *2\>* | *\&\>* | *\>\&*) _muster_redirected ;;
     *) [[ /dev/fd/212 -ef /dev/fd/213 ]] || _muster_inherited ;;
   esac
   _muster_send command "$_muster_id" "$before" "$_muster_process" ${#FUNCNAME[@]} "${BASH_SOURCE[1]-}" "$2" \
-    "${*:3}" "${!:-}" "$PWD" "${MUSTER_CHECK_STEPS-}" "$target" "${command:0:600}"
+    "${*:3}" "${!:-}" "$PWD" "${MUSTER_CHECK_STEPS-}" "${target:0:2000}" "${command:0:1000}"
   case $command in
     wait) _muster_collect ;;
     trap\ * | set\ -* | *BASH_XTRACEFD=*) _muster_give_way ;;

@@ -11,18 +11,20 @@ import time
 
 from muster.runtime.keeper.masking import mask
 from muster.runtime.shell import deaths
-from muster.runtime.shell.commands import Signalled, Tracker
+from muster.runtime.shell.calls import Kill
 from muster.runtime.shell.output import Output
 from muster.runtime.shell.programs import KILL
 from muster.runtime.shell.recovery import Execution, reactions_to, recovered
 from muster.runtime.shell.reports import Separator
+from muster.runtime.shell.sources import Sources, guessed_calls
 from muster.runtime.shell.tasks import SWITCH
+from muster.runtime.shell.tracker import Tracker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from muster.runtime.shell.commands import Call
+    from muster.runtime.shell.calls import Call
     from muster.runtime.shell.deaths import Death
     from muster.runtime.shell.outline import Command, Outline
 
@@ -50,10 +52,12 @@ class Watch:
     def __init__(self, outline: Outline, folder: str, source: str = "", judges_srun: bool = True) -> None:
         """`source` is the file that the shell runs, if it is not `bash -c`."""
         self._outline, self._folder, self._judges_srun = outline, folder, judges_srun
-        self._tracker = Tracker({source: outline}, self._on_end)
+        self._sources = Sources(outline, source)
+        self._tracker = Tracker(self._sources, self._on_end)
         self._log = Output()
         self._separator = Separator()
         self._successes: dict[tuple[Command, ...], Execution] = {}  # the last at each place
+        self._launchers: list[Call] = []  # they succeeded, and may have started a shell that sent no reports
         self._failures: list[tuple[Call, Death | None, float]] = []
 
     def feed(self, data: bytes, has_reports: bool = True) -> bytes:
@@ -75,10 +79,11 @@ class Watch:
     def hidden_failure(self) -> Hidden | None:
         """To be asked once the shell has exited 0."""
         tracker = self._tracker
-        if not tracker.now[1]:
-            tracker.guess(self._outline, self._folder)
+        if not tracker.now.count:
+            tracker.guessed += guessed_calls(self._outline, self._folder, tracker.now)
         self._end_killed_jobs()
         tracker.finish(self._log.size)
+        self._guess_inner_shells()
         found = [*self._among_failed(), *self._among_unknown()]
         if not found:
             return None
@@ -97,11 +102,23 @@ class Watch:
         if not call.status:
             if call.program.is_work:
                 self._successes[tuple(call.places)] = _execution(call)
+                if "sh" in call.report.text and not call.is_caller:
+                    self._launchers.append(call)
+                    del self._launchers[_KEPT:-_KEPT]
         elif call.program.is_work or call.status > 128:
             death = deaths.of_failed(call, self._log)
             if death or call.program.is_python:
                 self._failures.append((call, death, time.time()))
                 del self._failures[_KEPT:-_KEPT]
+
+    def _guess_inner_shells(self) -> None:
+        """As in `srun bash -c ...` or `sh train.sh`."""
+        for launcher in self._launchers:
+            outline = self._sources.script_of(launcher)
+            for call in guessed_calls(outline, launcher.report.folder, launcher.started) if outline else ():
+                if call.program.is_python:
+                    call.callers, call.status, call.ended = [launcher, *launcher.callers], 0, launcher.ended
+                    self._tracker.guessed.append(call)
 
     def _end_killed_jobs(self) -> None:
         """A job that the script never waited for has no status, but the shell says so when one is killed."""
@@ -117,7 +134,7 @@ class Watch:
         for call, death, when in self._failures:
             if call.status == 1 and call.report.target and not (death and (death.traceback or death.file)):
                 # Behind a `tee`, the traceback may arrive after the shell's next report.
-                late = self._log.tracebacks(call.started[0], self._log.size)
+                late = self._log.tracebacks(call.started.position, self._log.size)
                 if first := next((t for t in late if t.may_be_fatal and deaths.is_from(t, call)), None):
                     death = deaths.Death(call, 1, first.text, first)
             if death and self._counts(death):
@@ -126,16 +143,14 @@ class Watch:
     def _among_unknown(self) -> Iterator[tuple[Death, float]]:
         """Without a status only the output tells. It counts unless it may be from an excused command."""
         calls = [*self._tracker.running.values(), *self._tracker.guessed]
-        for call in calls:
-            call.ended = call.started
         choices = [[death] for call in calls if (death := deaths.in_own_file(call))]
         failed = [call for call, _, _ in self._failures]
         for traceback in self._log.tracebacks(0, self._log.size) if calls else ():
             at = traceback.position
-            if not any(c.started[0] <= at < c.ended[0] and deaths.is_from(traceback, c) for c in failed):
-                suspects = [c for c in calls if c.started[0] <= at and deaths.was_uncaught(traceback, c)]
+            if not any(_spans(c, at) and deaths.is_from(traceback, c) for c in failed):
+                suspects = [c for c in calls if _spans(c, at) and deaths.was_uncaught(traceback, c)]
                 choices.append([deaths.Death(call, 1, traceback.text, traceback) for call in suspects])
-        pythons = [call for call in self._tracker.guessed if call.program.is_python]
+        pythons = [call for call in self._tracker.guessed if call.program.is_python and not call.callers]
         for process, status in self._notices() if pythons else ():
             choices.append([deaths.Death(call, status, b"") for call in pythons if not process])
         return ((choice[0], time.time()) for choice in choices if choice and all(map(self._counts, choice)))
@@ -145,22 +160,21 @@ class Watch:
         unchecked = any(not c.report.checked or f"{SWITCH}=0" in c.report.text for c in (call, *call.callers))
         if unchecked or (call.program.name == "srun" and not self._judges_srun):
             return False
-        call.signalled = call.signalled or self._unreported_kill(call)
         reactions = reactions_to([*call.places, *call.waited_at])
-        if death.was_meant or (reactions and (death.is_probe or not death.certain)):
+        if death.was_meant(self._kills(call)) or (reactions and (death.is_probe or not death.certain)):
             return False
         return not recovered(_execution(call), reactions, [*self._successes.values(), *self._assumed(call)])
 
-    def _unreported_kill(self, call: Call) -> Signalled | None:
-        """Bash does not say what a trap runs, and other shells say nothing."""
+    def _kills(self, call: Call) -> Iterator[Kill]:
+        yield from (kill for kill in self._tracker.kills if kill.may_have_reached(call))
+        # Bash does not say what a trap runs, and other shells say nothing.
         text = call.outline.text if call.outline else ""
-        if call in self._tracker.guessed or (call.in_background and "trap " in text):
-            kills = [found[0] for found in re.finditer(rf"{KILL}.*", text)]
-            return Signalled(" ".join(kills), 0, aimed=False) if kills else None
-        return None
+        if call in self._tracker.guessed or (call.job and "trap " in text):
+            yield from (Kill(found[0], call.started, []) for found in re.finditer(rf"{KILL}.*", text))
 
     def _assumed(self, failed: Call) -> Iterator[Execution]:
-        """Without reports, whatever the script would try next is taken to have succeeded."""
+        """Work whose status is not known is taken to have succeeded. If it died, it is found by itself."""
+        yield from (_execution(call) for call in self._tracker.running.values() if call is not failed)
         guessed = self._tracker.guessed
         for call in guessed[guessed.index(failed) :] if failed in guessed else ():
             work = _execution(call).work if call is not failed else None
@@ -169,12 +183,16 @@ class Watch:
     def _position(self, death: Death) -> int:
         if death.traceback and not death.file:
             return death.traceback.position
-        return death.call.ended[0]
+        return death.call.ended.position
+
+
+def _spans(call: Call, position: int) -> bool:
+    return call.started.position <= position and (call.status is None or position < call.ended.position)
 
 
 def _execution(call: Call) -> Execution:
     work = tuple((each.report.text, each.setting) for each in (call, *call.callers))
-    return Execution(call.places, work, call.started[1], call.ended[1])
+    return Execution(call.places, work, call.started.count, call.ended.count)
 
 
 def _message(death: Death) -> str:

@@ -1,0 +1,184 @@
+"""Works out from a shell's reports which commands ran, and with which status each ended.
+
+Bash reports before each simple command, in the shell or subshell that is about to start it. The statuses in a
+report are those of the last pipeline that ended there, so the script's outline must say whose they are.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+
+from muster.runtime.shell.calls import Call, Kill, Moment, Report
+from muster.runtime.shell.sources import guessed_calls
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Hashable, Sequence
+
+    from muster.runtime.shell.sources import Sources
+
+_REMEMBERED = 4096  # of anything; a loop may run for weeks
+_SETS_VARIABLES = ("", "for", "read", "local", "declare", "let", "unset", "mapfile")
+_SETS_EVERYTHING = ("export", "source", ".", "module", "conda", "set", "shift")
+
+
+class Tracker:
+    def __init__(self, sources: Sources, on_end: Callable[[Call], None]) -> None:
+        self.now = Moment(0, 0)
+        self.running: dict[str, Call] = {}  # work whose status has not been seen
+        self.guessed: list[Call] = []
+        self.kills: deque[Kill] = deque(maxlen=_REMEMBERED)
+        self._sources, self._on_end = sources, on_end
+        self._calls: dict[str, Call] = {}
+        self._jobs: dict[str, Call] = {}  # by process id: its last call
+        self._versions: dict[str, int] = {}  # when each variable was last set
+        self._last_on_top: Call | None = None
+
+    def take(self, fields: list[str], position: int) -> None:
+        self.now = Moment(position, self.now.count + 1)
+        kind, *fields = fields
+        if kind == "command":
+            self._start(Call(Report.parse(fields), self.now))
+        elif kind == "shell":
+            self._sources.add_process(*fields)
+        elif kind == "job":
+            self.end_job(fields[0], int(fields[1]))
+        elif kind == "stop" and (last := self._calls.get(fields[0])) and last.outline:
+            self.guessed += guessed_calls(last.outline, last.report.folder, self.now, last.report.line)
+
+    def finish(self, position: int) -> None:
+        """The shell has exited 0."""
+        self.now = Moment(position, self.now.count + 1)
+        if (last := self._last_on_top) and last.then != "&":
+            self._end_pipeline(last, [0])
+            for caller in last.callers:
+                if caller.report.process != last.report.process:  # a shell that took this one's place
+                    self._end(caller, 0)
+
+    def end_job(self, process: str, status: int, wait: Call | None = None) -> None:
+        call = self._jobs.get(process)
+        if call and status != 127:  # `wait` knows no such child
+            for member in call.pipeline:
+                member.job, member.waited_at = process, wait.places if wait else []
+            self._end_pipeline(call, [status])
+
+    def _start(self, call: Call) -> None:
+        report = call.report
+        before = self.running.get(report.previous) or self._calls.get(report.previous) or self._root(report)
+        self._sources.locate(call, before)
+        self._follow(before, call)
+        _remember(self._calls, report.id, call)
+        if call.origin:
+            call.origin.last_in_fork = call
+            _remember(self._jobs, report.shell, call)
+        else:
+            self._last_on_top = call
+        if call.place and call.program.is_work:
+            call.setting = self._setting(call)
+            _remember(self.running, report.id, call)
+        self._note_variables(call)
+        if call.program.kills:
+            named = [word for word in report.target.split() if not word.startswith("-")]
+            known = report.text.startswith("kill ") and all(job in self._jobs for job in named)
+            self.kills.append(Kill(report.text, self.now, named if known else []))
+
+    def _root(self, report: Report) -> Call:
+        """Stands for what came before a script's first command, which may be in a subshell."""
+        root = Call(Report(":", report.folder), Moment(0, 0))
+        root.report.process, root.report.depth = report.process, report.depth
+        root.report.shell = report.process.partition("/")[0]
+        return root if report.previous else self._calls.setdefault("", root)
+
+    def _follow(self, before: Call, call: Call) -> None:
+        """Relate a call to the one before it, and end that one if this report tells how it went."""
+        old, new = before.report, call.report
+        forked = old.shell != new.shell
+        call.origin = before if forked else before.origin
+        if new.process != old.process or new.depth > old.depth:
+            self.running.pop(old.id, None)
+            call.callers, before.is_caller = [before, *before.callers], True
+            if new.text == old.text:  # bash reports a function's call again as it enters
+                call.place = None
+            return
+        call.callers = [
+            c for c in before.callers if c.report.process != new.process or c.report.depth < new.depth
+        ]
+        left = call.place.neighbour(-1) if call.place else None
+        piped = left.joined("|")[: left.index + 1] if left and left.then == "|" else []
+        if before.then == "&" and new.last_job != old.last_job:
+            self._note_job(before, new.last_job)
+        elif forked:
+            # Unless the subshell is part of the earlier command, it has inherited that command's status.
+            if before.then not in ("|", "&") and not before.program.has_substitution:
+                self._end_pipeline(before, new.statuses, forks=False)
+        elif before.place in piped and before.then == "|":
+            call.pipeline, call.fork_before = [*before.pipeline, call], before.fork_before
+        else:
+            call.fork_before = before if piped else None
+            self._end_pipeline(before, new.statuses, forks=not piped and new.last_job == old.last_job)
+
+    def _note_job(self, last: Call, process: str) -> None:
+        for member in last.pipeline:
+            member.job = member.job or process
+        known = self._jobs.get(process)
+        if not known or known.started.count < last.started.count:  # else it is a subshell, which reports
+            _remember(self._jobs, process, last)
+
+    def _end_pipeline(self, last: Call, statuses: Sequence[int], forks: bool = True) -> None:
+        """`forks` says that any subshell which was started after `last` has ended too."""
+        inner = last.last_in_fork if forks else None
+        if inner and last.status is not None:
+            return self._end_pipeline(inner, statuses[-1:])
+        members = last.pipeline
+        if len(statuses) < len(members):  # only the status of the whole is known
+            members = members if statuses[-1] else members[-1:]
+            statuses = [statuses[-1]] * len(members)
+        elif len(statuses) > len(members) and last.then != "|":
+            if last.fork_before and last.fork_before.last_in_fork:
+                self._end_pipeline(last.fork_before.last_in_fork, statuses[:1])
+            statuses = statuses[-len(members) :]
+        for member, status in zip(members, statuses):
+            self._end(member, status)
+        return None
+
+    def _end(self, call: Call, status: int) -> None:
+        if call.status is not None:
+            return
+        call.status, call.ended = status, self.now
+        self.running.pop(call.report.id, None)
+        inner = call.last_in_fork
+        if inner and inner.place and (call in inner.callers or call.program.name in ("", "eval")):
+            for member in inner.pipeline:
+                member.job, member.waited_at = member.job or call.job, call.waited_at
+            if inner.then != "&":
+                self._end_pipeline(inner, [status])  # its status is that of the last thing that it ran
+            if status or inner.report.process == call.report.process:
+                return
+        if call.program.name == "wait":
+            self.end_job("".join(call.report.target.split()[-1:]), status, call)
+        elif call.place:
+            self._on_end(call)
+
+    def _setting(self, call: Call) -> Hashable:
+        """Equal for two runs of one text only if it expands to the same, in the same environment."""
+        report = call.report
+        if call.program.has_substitution or re.search(r"\$\{?[@*\d]", report.text):
+            return report.id
+        names = ("", *re.findall(r"\$\{?(\w+)", report.text))
+        return report.folder, *(self._versions.get(name) for name in names)
+
+    def _note_variables(self, call: Call) -> None:
+        if call.program.name in _SETS_EVERYTHING:
+            self._versions[""] = self.now.count
+        if call.program.name in _SETS_VARIABLES:
+            names = re.findall(r"(?<![$\w])\w+", call.report.text)
+            self._versions.update(dict.fromkeys(names, self.now.count))
+
+
+def _remember(calls: dict[str, Call], key: str, call: Call) -> None:
+    """Forget from the middle, since the oldest may be the real work, and the newest are what reports name."""
+    calls[key] = call
+    if len(calls) > _REMEMBERED:
+        for old in [*calls][_REMEMBERED // 8 : _REMEMBERED // 2]:
+            del calls[old]
