@@ -117,6 +117,8 @@ class Watch:
         wanted = [(group[0].submission.folder, [run.index for run in group]) for group in groups]
         for run, plain in zip((run for group in groups for run in group), agent.status(wanted), strict=True):
             run.record = codec.decode(RunRecord, plain)
+            if run.submission.head and run.submission.cluster.hosts:
+                run.record = self._witnessed(run) or run.record
 
     def _ask_alone(self, runs: list[Seen], error: MusterError) -> None:
         """One submission's trouble must not hide the others."""
@@ -144,7 +146,7 @@ class Watch:
         return None
 
     def _hear_witnesses(self, runs: list[Seen]) -> None:
-        """When the conductor's host is down, the other hosts' keepers know that the run is over."""
+        """When the conductor's host is down, the other hosts' keepers know that the attempt is over."""
         if not runs:
             return
         from muster.runtime.halt import verdict_for
@@ -159,13 +161,22 @@ class Watch:
                 for run, gone in zip(
                     runs, connection.agent(host, submission.cluster).witness(paths), strict=True
                 ):
-                    if gone:
-                        evidence = (
-                            f"{submission.head}, which conducted it, is gone, and its peers have stopped"
-                        )
+                    evidence = f"{submission.head}, which conducted it, is gone, and its peers have stopped"
+                    if gone and submission.may_retry:  # that host may be only cut off, and trying again
+                        run.record.reason = f"{evidence}; if it is only cut off, it will retry"
+                    elif gone:
                         verdict = verdict_for("node_failure", evidence, host=submission.head, inferred=True)
                         vars(run.record).update(vars(verdict), state="lost", reason=None)
+                self._note([run for run in runs if run.record.done])
                 return
+
+    def _witnessed(self, run: Seen) -> RunRecord | None:
+        """A run that was called lost on its peers' word stays so when its first host is back."""
+        known = self._recall(run)
+        if known and (known.state, known.host) == ("lost", run.submission.head) and known.inferred:
+            is_same = run.record.attempts <= max(known.attempts, 1) and run.record.state != "succeeded"
+            return known if is_same and run.record.state != "queued" else None
+        return None
 
     def _seen(self, submission: Submission) -> dict[str, Any]:
         if submission.id not in self._last_seen:
@@ -177,6 +188,8 @@ class Watch:
         return codec.decode(RunRecord, plain) if plain else None
 
     def _note(self, runs: list[Seen]) -> None:
+        if not runs:
+            return
         seen = self._seen(runs[0].submission)
         news = {str(run.index): vars(run.record) for run in runs}
         essentials = ("state", "attempts", "finishing", "uploads")

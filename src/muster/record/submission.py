@@ -50,6 +50,7 @@ class Submission:
     source: str | None = None  # the job file
     git_commit: str | None = None
     git_dirty: bool | None = None
+    may_retry: bool = False
     private: bool = False  # its job file is not for all to read, so neither are its params and logs
 
     @property
