@@ -6,7 +6,10 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/env/bin
 DEBIAN_PACKAGES := busybox-static chromium git nginx-light pdsh strace $(if $(shell command -v docker),,docker.io)
 CONDA_PACKAGES := actionlint apptainer minio-server
 
-.PHONY: demo test lint bench chaos setup
+PYTEST := .venv/bin/pytest -n $(WORKERS) --dist worksteal -rs --durations 10
+SLURM_TESTS := tests/slurm tests/ownership/test_late_conductors.py tests/ownership/test_observers.py
+
+.PHONY: demo test test-slurm lint bench chaos setup
 
 demo: export MUSTER_HOME := $(CURDIR)/build/demo
 demo: .venv/installed-demo
@@ -15,7 +18,12 @@ demo: .venv/installed-demo
 	.venv/bin/muster report train-sweep --html build/demo/report.html
 
 test: setup
-	.venv/bin/pytest -n $(WORKERS) --dist worksteal -rs $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# By default the oldest Slurm that is supported, with no cgroups. SLURM=forky is Debian testing's.
+SLURM ?= bookworm
+test-slurm: setup
+	LAB_SLURM=$(SLURM) LAB_CGROUPS=$(if $(filter bookworm,$(SLURM)),no,yes) $(PYTEST) $(SLURM_TESTS) $(ARGS)
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

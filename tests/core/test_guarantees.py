@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 
+import psutil
 import pytest
 from support import wait_until
 from support.runs import asleep, ended, logs, own_processes, run, sleeper, status, submit, until
@@ -153,3 +154,12 @@ def test_a_missing_program_is_named(cluster):
     # Only a compute node knows what it has, so Slurm's answer comes as a verdict.
     assert result.returncode == (127 if cluster.backend == "slurm" else 2)
     assert "no-such-program: command not found" in result.stderr
+
+
+def test_a_ci_runner_finds_nothing_of_a_submitted_run_to_kill(local):
+    name = submit(local, f"run: {sleeper(local)}\n", env={"RUNNER_TRACKING_ID": "github_1"})
+    wait_until(lambda: asleep(local))
+    own = [psutil.Process(process.pid).environ() for process in local.processes("")]
+    assert len(own) >= 4
+    assert not [environ for environ in own if "RUNNER_TRACKING_ID" in environ]
+    local.muster("cancel", name)

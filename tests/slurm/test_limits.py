@@ -79,10 +79,7 @@ def test_a_site_that_rejects_jobs_without_gpus(slurm):
 
 
 def test_a_limited_sweep_outlasts_pruning_a_cancel_and_a_node_that_rejoins(slurm):
-    check_a_rough_sweep(slurm, seeds=5, limit=8, max_running=4)
-
-
-def check_a_rough_sweep(slurm, seeds, limit, max_running):
+    seeds, limit, max_running = 50, 20, 8
     slurm.lab.limit("MaxSubmitJobs", limit)
     job = f"""
         gpus_per_node: 4
