@@ -33,6 +33,7 @@ nodes: {nodes}
 gpus_per_node: {gpus}
 stop: {{grace: 1s}}
 run: |
+  echo $$ > {name}.pid
   echo "$(hostname):$CUDA_VISIBLE_DEVICES" >> {name}.at
   until [ -e {name}.end ]; do sleep 0.05; done
   exit $(cat {name}.end)
@@ -52,6 +53,11 @@ run: |
 
     def gpus(self, name, count=1):
         return [place.partition(":")[2] for place in self.started(name, count)]
+
+    def is_alive(self, name):
+        """For a local job's task."""
+        pid = int((self.cluster.path / f"{name}.pid").read_text())
+        return pid in [process.pid for process in self.cluster.processes("")]
 
     def end(self, name, code=0):
         self.cluster.write(f"{name}.end", str(code))

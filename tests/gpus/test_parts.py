@@ -61,6 +61,15 @@ def test_each_gpu_has_its_own_peak_and_a_mixture_has_none(install_tool, monkeypa
     assert [peak_tflops(inventory.model(some)) for some in [*([name] for name in names), names]] == peaks
 
 
+def test_a_jobs_private_tmp_is_known_by_its_mount():
+    mounts = [
+        "29 1 8:1 / / rw - ext4 /dev/sda1 rw",
+        "90 29 8:2 /slurm/4711/.4711/_tmp /tmp rw - xfs /dev/sdb rw",
+        "91 29 8:2 /shared-47110 /var/tmp rw - xfs /dev/sdb rw",
+    ]
+    assert claims.private_folders(mounts, "4711") == {"/tmp"}
+
+
 def claim(run, *gpus, **more):
     return Request([Wanted(run, run, list(gpus))], declared=2, **more)
 

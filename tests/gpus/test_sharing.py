@@ -96,17 +96,29 @@ def test_runs_keep_their_gpus_when_the_dispatcher_is_killed(local, here):
     assert [(run["state"], run["attempts"]) for run in runs] == [("failed", 2), ("succeeded", 1)]
 
 
+@pytest.mark.parametrize("victim", [" conduct ", " keep "])
+def test_the_next_run_starts_once_a_killed_runs_tasks_are_gone(local, here, victim):
+    killed = here.submit("killed", 4)
+    here.started("killed")
+    here.submit("next", 4)
+    [oldest, *_] = sorted(local.processes(victim), key=lambda process: process.pid)
+    local.kill(oldest)
+    here.started("next")
+    assert not here.is_alive("killed")
+    assert local.json("wait", killed)[0]["state"] in ("failed", "lost")
+
+
 def test_a_dead_runs_gpus_come_free_and_its_tasks_go_first(local, here):
     dead = here.submit("dead", 4)
     here.started("dead")
-    muster = local.processes(f"{local.home}/runtime")
+    muster = local.processes("__main__.py")
     for number in (signal.SIGSTOP, signal.SIGKILL):  # all at once, so that none can tidy up
         for process in muster:
             local.kill(process, number)
-    assert local.processes("dead.end")
+    assert here.is_alive("dead")
     here.submit("next", 4)
     here.started("next")
-    assert not local.processes("dead.end")
+    assert not here.is_alive("dead")
     assert local.json("status", dead)[0]["state"] == "lost"
 
 

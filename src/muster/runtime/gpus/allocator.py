@@ -43,6 +43,7 @@ class Allocator:
         self.submission, self.launch, self.pool, self.brokers = submission, launch, pool, brokers
         self.presumed = presumed
         self.lease: float | None = submission.cluster.lease
+        self.position = 0  # among the runs of one submission, where each has an allocator of its own
         self.errors: dict[str, str] = {}  # by host
         self._enclosing = claims.enclosing(os.environ)
         self._places: dict[int, Place] = {}
@@ -58,7 +59,7 @@ class Allocator:
         from muster.runtime.gpus.broker import Request, Wanted
 
         # A run that a task started goes first: those that wait for that task's GPUs wait for it too.
-        order = [-len(self._enclosing), self.launch.created, self.submission.id]
+        order = [-len(self._enclosing), self.launch.created, self.submission.id, self.position]
         requests = {
             host: Request(
                 waiting=self._queued.get(host),

@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import stat
 import time
 
@@ -17,7 +18,7 @@ from muster.runtime.keeper import processes
 
 TYPE_CHECKING = False  # keepers import this module, and `typing` would slow every one of them
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterable, Iterator, Mapping
     from typing import Any
 
     from muster.runtime.wire import Message
@@ -130,7 +131,7 @@ def _folders() -> list[str]:
 
     Processes that find none at the same moment each make one. The last to look sees them all, and locks all.
     """
-    parent = os.environ.get("MUSTER_LOCK_DIR") or "/tmp"
+    parent = os.environ.get("MUSTER_LOCK_DIR") or _common_folder()
     # The boot's id tells hosts that share the folder apart, and is the same in a host's containers.
     prefix = f"muster-gpus-{processes.identity()['boot'][:8]}-"
 
@@ -151,6 +152,21 @@ def _folders() -> list[str]:
         return found
     os.rmdir(made)
     raise OSError(f"{parent} cannot hold a private folder; name one that can in $MUSTER_LOCK_DIR")
+
+
+def _common_folder() -> str:
+    job = os.environ.get("SLURM_JOB_ID")
+    if not job:
+        return "/tmp"
+    with open("/proc/self/mountinfo") as mounts:
+        private = private_folders(mounts, job)
+    return next((folder for folder in ("/tmp", "/var/tmp", "/run/lock") if folder not in private), "/tmp")
+
+
+def private_folders(mountinfo: Iterable[str], job: str) -> set[str]:
+    """Many Slurm sites mount a folder that is named after the job in the place of /tmp."""
+    mounts = (line.split()[3:5] for line in mountinfo)
+    return {target for source, target in mounts if job in re.findall(r"\d+", source)}
 
 
 def enclosing(environ: Mapping[str, str]) -> list[str]:

@@ -87,6 +87,7 @@ class Reservation:
             brokers, pool = StepBrokers(job_id, hosts, log), Aligned(presumed)
         atexit.register(brokers.close)
         allocator = Allocator(submission, self.launch, pool, brokers, count)
+        allocator.position = self.launch.indices.index(self.demand.index)
         if not submission.cluster.gres:
             allocator.lease = (
                 None  # Slurm ends the brokers with the job, and nothing renews during an attempt
