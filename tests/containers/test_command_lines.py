@@ -10,7 +10,16 @@ from pathlib import Path
 import pytest
 
 from muster.record.plan import Container
-from muster.runtime.containers import ContainerError, Request, apptainer, enclose, enroot, gpus, ownership
+from muster.runtime.containers import (
+    ContainerError,
+    Request,
+    apptainer,
+    enclose,
+    enroot,
+    gpus,
+    ownership,
+    pyxis,
+)
 from muster.runtime.containers.choice import candidates, enroot_name, registry_name
 from muster.runtime.containers.client import Client
 from muster.runtime.containers.engines import Engine, run_command
@@ -96,6 +105,16 @@ def test_the_hosts_filters_bind_a_container_too(task, tmp_path, monkeypatch, sha
         "APPTAINERENV_ROCR_VISIBLE_DEVICES": "4,5,6,7",
         "APPTAINERENV_HIP_VISIBLE_DEVICES": inside,
     }
+
+
+def test_pyxis_passes_on_the_gpus_that_muster_chose_where_slurm_has_no_gres(task):
+    task = replace(task, env={"MUSTER_GPU_CLAIMS": "run/1"}, dry=True)
+    box = pyxis.enclose(task, pyxis.Step([], 1, [2, 3]), NVIDIA)
+    script = box.argv[box.argv.index("/bin/sh") :][:4]
+    shown = subprocess.run(
+        [*script, "/usr/bin/printenv", "CUDA_VISIBLE_DEVICES"], env=box.environ, capture_output=True
+    )
+    assert shown.stdout == b"2,3\n"
 
 
 def test_enroot(task, tmp_path):

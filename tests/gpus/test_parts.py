@@ -114,6 +114,18 @@ class Hosts:
         return self.brokers.setdefault(name, Broker()).answer(request)
 
 
+def test_a_run_that_a_task_starts_takes_that_tasks_gpus_last(tmp_path, monkeypatch):
+    outer = Hosts(tmp_path, monkeypatch)
+    outer.ask({"a": claim("outer", "0", "1")})
+    monkeypatch.setenv(claims.ENCLOSING, "outer")
+    record = Submission("inner", "", Cluster("", "ssh", gpus_per_node=2), [])
+    pool = Pool({"a": [], "b": []})
+    allocator = Allocator(record, Launch(1, [0, 1], "", "", {}), pool, Hosts(tmp_path, monkeypatch))
+    allocator.look(["a", "b"])
+    assert [allocator.take(Demand(index, Need(1, 2, 1)), []).hosts for index in (0, 1)] == [["b"], ["a"]]
+    assert not allocator.confirm([0, 1])
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_any_interleaving_gives_no_gpu_twice_and_serves_every_run(tmp_path, monkeypatch, seed):
     chance, held, most = random.Random(seed), {}, 0

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -113,14 +113,15 @@ class Allocator:
         need, is_claimed = demand.need, self.brokers and demand.need.gpus_per_node
         if not is_claimed:
             return self.pool.take(need, avoided)
-        offered = self._offered(lambda gpu: gpu.is_free)
-        down = self._down()
-        if down and not self.pool.could_hold(need, [*avoided, *down]):
-            # Rather than wait for ever, the run finds out, and ends with the cause.
-            offered = {**offered, **{host: self.pool.gpus[host] for host in down}}
-        if place := self.pool.take(need, avoided, offered):
-            self._places[demand.index] = place
-        return place
+        # Rather than wait for ever for a host that it cannot do without, the run fails there, with the cause.
+        down = {host: self.pool.gpus[host] for host in self._down()}
+        if down and self.pool.could_hold(need, [*avoided, *down]):
+            down = {}
+        for offered in self._choices(need, avoided):
+            if place := self.pool.take(need, avoided, {**offered, **down}):
+                self._places[demand.index] = place
+                return place
+        return None
 
     def confirm(self, indices: Iterable[int]) -> set[int]:
         """Claim what `take` found for these runs. Returns those that another submission beat to it."""
@@ -179,15 +180,19 @@ class Allocator:
         if status and status.error:
             self.errors[host] = status.error
 
+    def _choices(self, need: Need, avoided: Collection[str]) -> Iterator[Gpus]:
+        """An enclosing run's GPUs come last, and those that it is using only if no others could ever do."""
+        yield self._offered(lambda gpu: gpu.is_free and not gpu.inherited)
+        if self._enclosing:
+            yield self._offered(lambda gpu: gpu.is_free and not (gpu.inherited and _load(gpu)))
+            if not self.pool.could_hold(need, avoided, self._offered(lambda gpu: not gpu.inherited)):
+                yield self._offered(lambda gpu: gpu.is_free)
+
     def _offered(self, is_fit: Callable[[GpuStatus], bool], silent: bool = False) -> Gpus:
         """On each host, those that others use least come first. `silent` adds hosts that are late."""
-
-        def load(gpu: GpuStatus) -> int:
-            return 20 * gpu.used // gpu.memory if gpu.memory else 0  # below 5% is the driver's own
-
         offered = {host: self.pool.gpus[host] for host in self._silent_since} if silent else {}
         for host, status in self._statuses.items():
-            offered[host] = [gpu.name for gpu in sorted(filter(is_fit, status.gpus), key=load)]
+            offered[host] = [gpu.name for gpu in sorted(filter(is_fit, status.gpus), key=_load)]
         return offered
 
     def _down(self) -> list[str]:
@@ -197,6 +202,10 @@ class Allocator:
     def _id(self, index: int) -> str:
         """The same in each of the run's turns. A `rerun` has to wait for what is left of the last."""
         return f"{self.submission.run_id(index)}/{self.launch.number}"
+
+
+def _load(gpu: GpuStatus) -> int:
+    return 20 * gpu.used // gpu.memory if gpu.memory else 0  # below 5% is the driver's own
 
 
 def _some(runs: Iterable[str]) -> str:

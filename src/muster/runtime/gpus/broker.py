@@ -57,6 +57,7 @@ class GpuStatus:
     ahead: list[str] = field(default_factory=list)  # the runs that come first in the queue for it
     filled: bool = False  # by a process that is not of this user's runs
     settling: bool = False  # its memory is being freed or measured
+    inherited: bool = False  # it belongs to the run whose task started this one
 
     @property
     def is_free(self) -> bool:
@@ -156,6 +157,7 @@ class Broker:
             if not request.order or (claim.order or []) < request.order
         ]
         if holders:  # who fill it themselves
+            status.inherited = not status.holders
             self._last_held[name] = now
         elif now - self._read_at > _TOO_OLD:
             status.settling = True

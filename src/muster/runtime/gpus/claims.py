@@ -36,6 +36,7 @@ class Claim:
         order: list[Any] | None = None,
         lease: float | None = None,
         token: str | None = None,
+        **_: object,  # a newer Muster's fields must not hide its claims
     ) -> None:
         self.id = id  # claims with one id are for the same run, and do not conflict
         self.run = run
