@@ -182,7 +182,8 @@ class Conductor:
         progress.attempt_started = None
         if self.venue.can_change_hosts:
             progress.excluded = list(dict.fromkeys([*progress.excluded, *at_fault]))
-        if self.venue.prolog_failed and at_fault:  # Slurm would have requeued any other job
+        prolog_failed, self.venue.prolog_failed = self.venue.prolog_failed, False
+        if prolog_failed and at_fault:  # Slurm would have requeued any other job
             progress.state, progress.reason = "queued", f"waits for other nodes: {verdict.evidence}"
             return True
         if not should_retry(retry, progress.retries, verdict):

@@ -6,7 +6,6 @@ starts and as it ends. Behind them waits a small `tend` job, for the runs whose 
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Mapping
 
@@ -40,13 +39,17 @@ def start(submitter: Submitter) -> None:
         return submitter.fill(rest)  # which raises Slurm's own words
     batches.note_limit(store, launch.number)
     tend = None
-    with contextlib.suppress(QueueFull):
+    try:
         tend = submitter.queue_tending({"begin": "now+5minutes"})  # first, so that there is room for it
         submitted = len(launch.indices) - len(rest)
-        with contextlib.suppress(Overtaken):
-            submitter.fill(rest[: _room(store, submitted, len(rest))])
-    if sum(len(batch.indices) or 1 for batch in submitter.batches) < 2:
-        raise MusterError("a sweep needs room for two jobs under the site's limit on submitted jobs")
+        submitter.fill(rest[: _room(store, submitted, len(rest))])
+    except Overtaken:
+        pass
+    except QueueFull:
+        if sum(len(batch.indices) or 1 for batch in submitter.batches) < 2:
+            raise QueueFull(
+                "a sweep needs room for two jobs under the site's limit on submitted jobs"
+            ) from None
     if tend:
         commands.update(tend, launch.slurm_cluster, Dependency=submitter.after_all(), StartTime="now")
     return None
