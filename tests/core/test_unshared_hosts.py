@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import wait_until
-from support.runs import ended, logs, pool, run, status, submit
+from support.runs import asleep, ended, logs, own_processes, pool, run, sleeper, status, submit
 
 FAIL = "{ echo 'ncclSystemError: Connection reset by peer'; exit 1; }"
 
@@ -112,12 +112,15 @@ def test_shards_travel_only_for_a_rerun_and_then_to_every_host(apart):
     assert said(apart, record["id"], 2) == ["checkpoint-5/shard0.pt checkpoint-5/shard1.pt"] * 2
 
 
-@pytest.mark.parametrize(("savers", "resumed"), [("0", "ckpt/step_5/0.pt"), ("01", "ckpt/*/*")])
-def test_a_spare_starts_from_the_same_checkpoint_but_never_from_a_part_of_one(apart, savers, resumed):
+@pytest.mark.parametrize(
+    ("key", "savers", "resumed"),
+    [("checkpoints: {dir: ckpt}", "0", "ckpt/step_5/0.pt"), ("", "01", "ckpt/*/*")],
+)
+def test_a_spare_starts_from_the_same_checkpoint_but_never_from_a_part_of_one(apart, key, savers, resumed):
     job = f"""
         nodes: 2
         retry: {{max: 1, backoff: 0s}}
-        checkpoints: {{dir: ckpt}}
+        {key}
         run: |
           cd "$MUSTER_OUTPUT"
           case $MUSTER_ATTEMPT in
@@ -145,6 +148,23 @@ def test_a_spare_starts_from_the_same_checkpoint_but_never_from_a_part_of_one(ap
     apart.muster("rerun", name)
     assert ended(apart, name)["state"] == "succeeded"
     assert said(apart, name, 3) == [f"node1 new {resumed}", f"node2 new {resumed}"]
+
+
+def test_the_next_conductor_brings_in_what_a_dead_one_left(apart):
+    apart.write("src/untouched", "")
+    job = f"""
+        code: src
+        nodes: 2
+        run: echo $NODE_RANK | tee edited-$NODE_RANK > $MUSTER_OUTPUT/$NODE_RANK; {sleeper(apart)}
+    """
+    name = submit(apart, job)
+    wait_until(lambda: len(asleep(apart)) == 2)
+    [conductor] = own_processes(apart, "conduct")
+    apart.kill(conductor)
+
+    folder = apart.visible(ended(apart, name)["dir"], "node1")
+    assert texts(folder / "output") == {"0": "0", "1": "1"}
+    assert texts(folder / "work/code") == {"edited-0": "0", "edited-1": "1"}
 
 
 def test_a_client_that_conducts_keeps_one_working_copy_for_all_hosts(apart):

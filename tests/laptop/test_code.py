@@ -86,6 +86,12 @@ def test_one_working_copy_serves_retries_hooks_and_a_rerun(local):
     }
 
 
+def test_a_file_that_the_output_links_to_stays(local):
+    local.write("src/config", "linked")
+    record = run(local, "code: src\nrun: ln -s $PWD/config $MUSTER_OUTPUT\n")
+    assert Path(record["output"], "config").read_text() == "linked"
+
+
 def test_a_run_never_sees_what_was_written_in_the_snapshot(local):
     """As the runs did that were stored before each had its own copy."""
     local.write("src/config", "pristine")

@@ -73,6 +73,13 @@ def test_a_plain_folder_still_honours_gitignore(tmp_path, around):
     assert set(contents(freeze(folder))) == {".gitignore", "a/b.py"}
 
 
+def test_without_git_nothing_that_is_ignored_is_shipped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert set(contents(freeze(write(tmp_path / "code", {".env": ""})))) == {".env"}
+    with pytest.raises(MusterError, match="git is not installed, and is needed to leave out"):
+        freeze(write(tmp_path / "code", {".gitignore": ".env"}))
+
+
 def test_links_lead_to_the_frozen_copy_or_to_where_they_led(tmp_path):
     folder = write(tmp_path / "code", {"src/a.py": ""})
     (folder / "inside").symlink_to(folder / "src/a.py")

@@ -41,7 +41,10 @@ def list_files(folder: Path) -> list[str]:
 
 def _list_without_repository(folder: Path) -> list[str]:
     if not shutil.which("git"):
-        return [str(path.relative_to(folder)) for path in folder.rglob("*") if ".git" not in path.parts]
+        paths = [path for path in folder.rglob("*") if ".git" not in path.parts]
+        if rules := next((path for path in paths if path.name == ".gitignore"), None):
+            raise MusterError(f"git is not installed, and is needed to leave out what {rules} lists")
+        return [str(path.relative_to(folder)) for path in paths]
     with tempfile.TemporaryDirectory() as empty:  # git reads .gitignore files only for a repository
         _git(Path(empty), "init", "--quiet", "--bare", "--template=")
         return _git(folder, f"--git-dir={empty}", "--work-tree=.", *_UNTRACKED).split("\0")[:-1]

@@ -204,10 +204,10 @@ class Agent:
 
         return [abandoned(RunFolder(run)) for run in runs]
 
-    def slurm_job(self, job_id: str) -> dict[str, Any]:
+    def slurm_job(self, job_id: str, cluster: str | None = None) -> dict[str, Any]:
         from muster.runtime.slurm.foreign import describe
 
-        return describe(job_id)
+        return describe(job_id, cluster)
 
     def store(self, folder: str) -> Store:
         if folder not in self.stores:

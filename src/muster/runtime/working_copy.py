@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -118,7 +119,8 @@ class WorkingCopy:
             if _BYTECODE in folders:
                 folders.remove(_BYTECODE)
                 shutil.rmtree(f"{parent}/{_BYTECODE}", ignore_errors=True)
-        for name in difference.same:
+        linked = self._link_targets(difference.written)
+        for name in (name for name in difference.same if name not in linked):
             with contextlib.suppress(PermissionError):  # the run has made its folder read-only
                 remove(self.path, name)
         self._record(TRIMMED)
@@ -131,6 +133,18 @@ class WorkingCopy:
             return Difference([], list(contents(self.path)), self.deleted)
         found = compare(self.path, self.archive)
         return found if self.state == WHOLE else dataclasses.replace(found, deleted=self.deleted)
+
+    def _link_targets(self, written: list[str]) -> set[str]:
+        """The files that links of the run lead to, as after `ln -s $PWD/config.yaml $MUSTER_OUTPUT`."""
+        from muster.runtime.transfer import entries
+
+        links = [
+            f"{self.run.output}/{name}"
+            for name, info in entries(self.run.output)
+            if stat.S_ISLNK(info.st_mode)
+        ]
+        links += filter(os.path.islink, (f"{self.path}/{name}" for name in written))
+        return {os.path.relpath(os.path.realpath(link), os.path.realpath(self.path)) for link in links}
 
     def _record(self, state: str) -> None:
         record = {"state": state, "archive": self.archive, "deleted": self.deleted}
@@ -164,8 +178,6 @@ def compare(folder: str, archive: str) -> Difference:
 
 
 def _is_same(members: tarfile.TarFile, member: tarfile.TarInfo, path: str, info: os.stat_result) -> bool:
-    import stat
-
     if member.issym() or stat.S_ISLNK(info.st_mode):
         return stat.S_ISLNK(info.st_mode) and os.readlink(path) == member.linkname
     if info.st_size != member.size or (info.st_mode ^ member.mode) & stat.S_IXUSR:

@@ -1,19 +1,24 @@
-"""The conductor's line to the replicas on one host."""
+"""The conductor's lines to the replicas on its hosts."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from muster.record.errors import MusterError
+from muster.record.errors import MusterError, Unreachable
+from muster.record.outcome import Verdict
+from muster.runtime.halt import Halt, verdict_for
 from muster.runtime.ssh.replica import Folder, Piece
 from muster.runtime.ssh.session import Session
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from muster.runtime.wire import Message
+
+T = TypeVar("T")
+
+_AT_ONCE = 32
 
 
 class Peer:
@@ -46,6 +51,21 @@ class Peer:
                 before_each_piece()
                 session.send({**head, "kind": folder.kind}, data)
 
+    @contextlib.contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (MusterError, OSError) as error:
+            self.error = error
+
+    def verdict(self, what: str) -> Verdict:
+        """For its failure. An `OSError` is this machine's own."""
+        error = self.error
+        if isinstance(error, Unreachable):
+            return verdict_for("node_failure", f"{what}: {error}", host=self.host)
+        why = f"{error.strerror} on {os.uname().nodename}" if isinstance(error, OSError) else str(error)
+        return verdict_for("disk", f"{what}: {why}")
+
     def hang_up(self) -> None:
         if self._session:
             with contextlib.suppress(ValueError):
@@ -66,3 +86,42 @@ class Peer:
         except (MusterError, OSError) as error:
             self.error = error
             raise
+
+
+class Peers:
+    """One for each host, until they are closed."""
+
+    def __init__(self, connect: Callable[[str], Session]) -> None:
+        self._connect = connect
+        self._open: dict[str, Peer] = {}
+
+    def get(self, host: str) -> Peer:
+        return self._open.setdefault(host, Peer(host, self._connect))
+
+    def require(self, hosts: Iterable[str]) -> None:
+        """Halt if any of them has failed."""
+        for peer in filter(None, map(self._open.get, hosts)):
+            if peer.error:
+                raise Halt(peer.verdict(f"the run's files could not be exchanged with {peer.host}"))
+
+    def close(self) -> None:
+        peers, self._open = list(self._open.values()), {}
+        for peer in peers:
+            peer.hang_up()
+        for peer in peers:
+            peer.close()
+
+
+def ask(peers: Iterable[Peer], question: Callable[..., T], *args: object) -> dict[Peer, T]:
+    """All at once. Returns the answers of those that did not fail, in order."""
+
+    def ask_one(peer: Peer) -> Any:
+        with peer.noting_failure():
+            return question(peer, *args)
+
+    if not (peers := list(peers)):
+        return {}
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return {peer: answer for peer, answer in zip(peers, pool.map(ask_one, peers)) if not peer.error}

@@ -53,12 +53,17 @@ class Folder:
             return None
 
     def checkpoints(self, names: Iterable[str]) -> list[str]:
-        """Those of the files that belong to a checkpoint."""
-        if not self._checkpoints:
-            return []
+        """Those of the files that belong to the job's `checkpoints`."""
+        return self._within(self._checkpoints, names) if self._checkpoints else []
+
+    def saves(self, names: Iterable[str]) -> list[str]:
+        """The same, or where the job has not said, those that look like checkpoints."""
+        return self._within(self._checkpoints or Checkpoints("."), names)
+
+    def _within(self, checkpoints: Checkpoints, names: Iterable[str]) -> list[str]:
         from muster.record.checkpoints import paths
 
-        places = tuple(f"{place}/" for place in paths(self._checkpoints, self.path))
+        places = tuple(f"{place}/" for place in paths(checkpoints, self.path))
         return [name for name in names if f"{name}/".startswith(places)]
 
     def digest(self, name: str) -> str:
@@ -171,6 +176,10 @@ class Replica(Folder):
             "new": self._is_new,
         }
 
+    def unsent_saves(self) -> list[str]:
+        written = [name for name, now in self.changes()["changed"].items() if now]
+        return self.saves(written) if written else []
+
     def agree(self, pairs: Mapping[str, list[Stamp | None]]) -> None:
         exchanged = {**(self.exchanged or {}), **pairs}
         self.exchanged = {name: stamps for name, stamps in exchanged.items() if stamps[0]}
@@ -230,15 +239,15 @@ def _send(replica: Replica, wanted: Mapping[str, str | None]) -> None:
             _write(head, data)
 
 
-def _watch(replica: Replica) -> None:
-    """Name the checkpoint files that only this host has, whenever they change, until the input ends."""
+def _watch(replicas: Iterable[Replica]) -> None:
+    """Name the saves that only this host has, whenever they change, until the input ends."""
     import select
 
     told, pause = None, 0.0
     while not select.select([sys.stdin], [], [], pause)[0]:
         began = time.monotonic()
-        changes = replica.changes()
-        if (held := [name for name in changes["checkpoints"] if changes["changed"][name]]) != told:
+        held = {replica.kind: replica.unsent_saves() for replica in replicas}
+        if held != told:
             _write({"is": "holds", "names": (told := held)})
         pause = max(0.2, 50 * (time.monotonic() - began))
 
@@ -246,7 +255,7 @@ def _watch(replica: Replica) -> None:
 def main(args: list[Message]) -> int:
     """Any error ends the program, and its last line tells the conductor why."""
     replicas = {settings["kind"]: Replica(**settings) for settings in args}
-    calls: dict[str, Callable[..., object]] = {"send": _send, "watch": _watch}
+    calls: dict[str, Callable[..., object]] = {"send": _send, "watch": lambda _: _watch(replicas.values())}
     with contextlib.suppress(EOFError):
         while True:
             message, data = _read()

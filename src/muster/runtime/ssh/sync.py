@@ -12,8 +12,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from muster.record import codec, files
 from muster.record import store as records
@@ -25,7 +25,7 @@ from muster.record.plan import Plan
 from muster.runtime import transfer
 from muster.runtime.halt import Halt, verdict_for
 from muster.runtime.ssh.merging import History, MergedFolder
-from muster.runtime.ssh.peer import Peer
+from muster.runtime.ssh.peer import Peer, Peers, ask
 from muster.runtime.ssh.replica import CODE, OUTPUT
 from muster.runtime.ssh.session import Session
 from muster.runtime.transfer import SET_ASIDE
@@ -34,9 +34,6 @@ if TYPE_CHECKING:
     from muster.runtime.ssh.venue import SshVenue
     from muster.runtime.wire import Message
 
-T = TypeVar("T")
-
-_AT_ONCE = 32
 # The Trainer and Accelerate write one for each rank, and resume without it.
 _DISPENSABLE = re.compile(r"(^|/)(rng_state|random_states)[^/]*$")
 
@@ -51,7 +48,7 @@ class Sync:
         if os.path.isdir(self.run.working_copy):
             self._paths_there[CODE] = self._run_there.working_copy
             self.folders.append(self._folder(CODE, self.run.working_copy))
-        self._peers: dict[str, Peer] = {}
+        self._peers = Peers(self._connect)
         self._watchers: list[Peer] = []
         self._ended = threading.Event()
         self._at_work: list[str] = []
@@ -60,8 +57,8 @@ class Sync:
 
     def distribute(self, attempt: int) -> None:
         """Before an attempt: bring in what the last one left, and make all hosts the same."""
-        plan, hosts, output = self.plan, self.venue.hosts, self.folders[0]
-        may_be_sharded = bool(plan.checkpoints and hosts[1:])
+        plan, hosts = self.plan, self.venue.hosts
+        may_be_sharded = bool((plan.checkpoints or plan.retry.max) and hosts[1:])
         starts_empty = attempt == 1 and plan.output == self._run_there.output and not plan.files
         self._asked = may_be_sharded or not starts_empty or bool(self.folders[1:])
         self._at_work = []
@@ -69,7 +66,8 @@ class Sync:
             for folder in self.folders:
                 folder.begin(attempt, self._equalise(folder) if self._asked else self._others(hosts))
         self._at_work, self._ended = hosts, threading.Event()
-        for host in output.history.apart if may_be_sharded else ():
+        apart = {host for folder in self.folders for host in folder.history.apart}
+        for host in apart if may_be_sharded else ():
             threading.Thread(target=self._watch, args=[host, self._ended], daemon=True).start()
 
     def update(self, host: str) -> None:
@@ -87,8 +85,8 @@ class Sync:
         self._asked, self._at_work = True, [host]
         with self._exchange():
             for folder in self.folders:
-                self._ask(self._apart(folder, [host])[0], update, folder)
-            self._require([host])
+                ask(self._apart(folder, [host])[0], update, folder)
+            self._peers.require([host])
 
     def gather(self, with_output: list[str]) -> Verdict | None:
         """After an attempt or the hooks. The keepers know of no output on other hosts than these."""
@@ -100,22 +98,30 @@ class Sync:
         return self.gather_from(self._at_work)
 
     def gather_from(self, hosts: list[str]) -> Verdict | None:
-        """The verdict says whose files did not arrive."""
-        failure = None
+        """A dropped connection is made again. The verdict says whose files did not arrive."""
+        deadline = time.monotonic() + self.venue.cluster.lease
+        while True:
+            failures = self._try_to_gather(hosts)
+            dropped = {each.host for each in failures if each.host} - self.venue.in_doubt - self.venue.silent
+            if not dropped or time.monotonic() > deadline:
+                break
+            time.sleep(1)
+        for failure in failures:
+            self._say(failure.evidence)
+        return next(iter(failures), None)
+
+    def _try_to_gather(self, hosts: list[str]) -> list[Verdict]:
+        failures = []
         with self._exchange():
+            self.folders[0].history.silent.update(dict.fromkeys(self.venue.silent, self.venue.launch.number))
             for folder in self.folders:
-                peers = [self._peer(host) for host in folder.history.owing if host in hosts]
-                for peer, changes in self._ask(peers, Peer.call, folder.kind, "changes").items():
-                    with self._noting_failure(peer):
+                peers = [self._peers.get(host) for host in folder.history.owing if host in hosts]
+                for peer, changes in ask(peers, Peer.call, folder.kind, "changes").items():
+                    with peer.noting_failure():
                         self._gather(peer, folder, changes)
-                for peer in (peer for peer in peers if peer.error):
-                    if peer.host in self.venue.silent:
-                        self.folders[0].history.silent[peer.host] = self.venue.launch.number
-                    what = f"what {peer.host} wrote in {self._paths_there[folder.kind]} did not arrive"
-                    verdict = _verdict(peer, what)
-                    self._say(verdict.evidence)
-                    failure = failure or verdict
-        return failure
+                what = f"wrote in {self._paths_there[folder.kind]} did not arrive"
+                failures += [peer.verdict(f"what {peer.host} {what}") for peer in peers if peer.error]
+        return failures
 
     def remove_working_copies(self) -> None:
         """A host keeps its own while it has changes that have not arrived."""
@@ -123,13 +129,13 @@ class Sync:
             for folder in self.folders[1:]:
                 history = folder.history
                 done = [host for host in history.apart if host not in history.owing]
-                self._ask(map(self._peer, done), Peer.call, CODE, "remove_working_copy")
+                ask(map(self._peers.get, done), Peer.call, CODE, "remove_working_copy")
 
     def _gather(self, peer: Peer, folder: MergedFolder, changes: Message) -> None:
         left = {name for name in changes["checkpoints"] if not self._is_wanted_now(name)}
         folder.pull(peer, changes, left, lambda: None)
         if left:
-            self._note_held(peer.host, [name for name in left if changes["changed"][name]])
+            self._note_held(peer.host, {OUTPUT: [name for name in left if changes["changed"][name]]})
         else:
             folder.history.owing.remove(peer.host)
 
@@ -139,42 +145,42 @@ class Sync:
         involved = list(dict.fromkeys([*history.owing, *hosts]))
         peers, with_first = self._apart(folder, involved)
         current = [peer for peer in peers if peer.host in hosts]
-        self._ask(current, self._begin, folder)
+        ask(current, self._begin, folder)
         if not set(with_first).issubset(history.behind):  # a host that shares a current one's disk is current
             history.behind = [host for host in history.behind if host not in with_first]
-        self._ask([peer for peer in current if peer.host in history.behind], self._undo, folder)
-        self._require(hosts)
+        ask([peer for peer in current if peer.host in history.behind], self._undo, folder)
+        self._peers.require(hosts)
         self._catch_up(folder, peers, away=[host for host in involved if host not in with_first])
 
         names = {*folder.written(), *(self.plan.files if folder.kind == OUTPUT else ())}
-        changes = self._ask(current, Peer.call, folder.kind, "changes")
+        changes = ask(current, Peer.call, folder.kind, "changes")
 
         def push(peer: Peer) -> Any:
             return folder.push(peer, changes[peer], {*names, *changes[peer]["theirs"]}, self._proceed)
 
-        sent = self._ask(changes, push)
+        sent = ask(changes, push)
         # Only now, because hosts that share a disk have written over each other's copies.
-        self._ask(sent, lambda peer: peer.call(folder.kind, "adopt", sent[peer]))
-        self._require(hosts)
+        ask(sent, lambda peer: peer.call(folder.kind, "adopt", sent[peer]))
+        self._peers.require(hosts)
         return [peer.host for peer in current]
 
     def _catch_up(self, folder: MergedFolder, peers: list[Peer], away: list[str]) -> None:
         """Bring in all that the hosts still hold. Those `away` do not see the disk of the first."""
         history = folder.history
-        changes = self._ask(peers, Peer.call, folder.kind, "changes")
-        self._require(self.venue.hosts)
-        lost = [host for host in history.owing if self._peer(host).error]
+        changes = ask(peers, Peer.call, folder.kind, "changes")
+        self._peers.require(self.venue.hosts)
+        lost = [host for host in history.owing if self._peers.get(host).error]
         wiped = [peer.host for peer, news in changes.items() if news["new"] and peer.host in history.owing]
         missing = self._missing_checkpoints(folder, [*lost, *wiped], changes.values())
         on_one_disk = not missing and set(away).issubset(lost)
         for peer, news in changes.items():
-            with self._noting_failure(peer):
+            with peer.noting_failure():
                 if news["changed"] and not (peer.host in history.owing and any(news["changed"].values())):
                     # No task removed them: scratch disks are purged.
                     folder.restore(peer, gone := [name for name, now in news["changed"].items() if not now])
                     news["changed"] = {name: news["changed"][name] for name in {*news["changed"]} - {*gone}}
                 folder.pull(peer, news, set(news["checkpoints"] if on_one_disk else ()), self._proceed)
-        self._require(peer.host for peer in changes)
+        self._peers.require(peer.host for peer in changes)
         if missing:
             self._withdraw_checkpoints(folder, missing)
         history.behind = [*(host for host in history.behind if host not in self.venue.hosts), *lost]
@@ -188,16 +194,16 @@ class Sync:
         mark = f"{transfer.OWN_PREFIX}{os.urandom(8).hex()}"
         files.write_bytes(f"{folder.path}/{mark}", b"")
         try:
-            seen = self._ask(map(self._peer, self._others(hosts)), Peer.call, folder.kind, "sees", mark)
+            seen = ask(map(self._peers.get, self._others(hosts)), Peer.call, folder.kind, "sees", mark)
         finally:
             os.unlink(f"{folder.path}/{mark}")
         peers = [peer for peer, shares in seen.items() if not shares]
         if len(peers) < 2:
             return peers, [peer.host for peer in peers]
         mark += "-first"
-        self._ask(peers[:1], Peer.call, folder.kind, "mark", mark)
-        seen = self._ask(peers, Peer.call, folder.kind, "sees", mark)
-        self._ask(peers[:1], Peer.call, folder.kind, "unmark", mark)
+        ask(peers[:1], Peer.call, folder.kind, "mark", mark)
+        seen = ask(peers, Peer.call, folder.kind, "sees", mark)
+        ask(peers[:1], Peer.call, folder.kind, "unmark", mark)
         return peers, [peer.host for peer, shares in seen.items() if shares]
 
     def _begin(self, peer: Peer, folder: MergedFolder) -> None:
@@ -216,17 +222,20 @@ class Sync:
         self, folder: MergedFolder, lost: list[str], changes: Iterable[Message]
     ) -> list[str]:
         """The checkpoint files of which a lost host had the only copy."""
-        if folder.kind != OUTPUT or not lost:
+        if not lost:
             return []
-        at_hand = folder.changed_in_attempt().union(*(news["changed"] for news in changes))
+        at_hand = (folder.changed_in_attempt() & folder.written()).union(
+            *(news["changed"] for news in changes)
+        )
         held = (files.read_json(self.run.held_checkpoints(host)) for host in lost)
         recent = (record for record in held if record and record["attempt"] == folder.history.attempt)
-        names = {name for record in recent for name in record["names"]}
+        names = {name for record in recent for name in record["names"].get(folder.kind, [])}
         return sorted(name for name in names - at_hand if not _DISPENSABLE.search(name))
 
     def _withdraw_checkpoints(self, folder: MergedFolder, missing: list[str]) -> None:
         """With a part of a checkpoint, some ranks would resume from it and the others not."""
-        folder.set_aside([*folder.checkpoints(folder.changed_in_attempt()), *missing], folder.history.attempt)
+        saved = folder.saves(folder.changed_in_attempt() & folder.written())
+        folder.set_aside([*saved, *missing], folder.history.attempt)
         self._say(
             f"a lost host had the only copy of {missing[0]}, so the run cannot resume from the checkpoints "
             f"of attempt {folder.history.attempt}; the other hosts' parts are in {folder.path}/{SET_ASIDE}"
@@ -244,7 +253,7 @@ class Sync:
                     self._note_held(host, message["names"])
             ended.wait(1)
 
-    def _note_held(self, host: str, names: list[str]) -> None:
+    def _note_held(self, host: str, names: dict[str, list[str]]) -> None:
         record = {"attempt": self.folders[0].history.attempt, "names": names}
         files.write_json(self.run.held_checkpoints(host), record, mode=files.PRIVATE_MODE)
 
@@ -263,17 +272,10 @@ class Sync:
         try:
             yield
         finally:
-            peers, self._peers = list(self._peers.values()), {}
-            for peer in peers:
-                peer.hang_up()
-            for peer in peers:
-                peer.close()
+            self._peers.close()
             for folder in self.folders:
                 with contextlib.suppress(OSError):  # a full disk must not hide the verdict
                     records.save(folder.history, self.run.sync_history(folder.kind), mode=files.PRIVATE_MODE)
-
-    def _peer(self, host: str) -> Peer:
-        return self._peers.setdefault(host, Peer(host, self._connect))
 
     def _connect(self, host: str) -> Session:
         # A retry does not wait for a host again. A rerun does, and so does a retry that is given the host.
@@ -284,32 +286,6 @@ class Sync:
         settings = {"run": self._run_there.path, "host": host, "checkpoints": checkpoints}
         replicas = [{"kind": kind, "path": path, **settings} for kind, path in self._paths_there.items()]
         return self.venue.session(host, "replica", replicas)
-
-    def _ask(self, peers: Iterable[Peer], question: Callable[..., T], *args: object) -> dict[Peer, T]:
-        """The answers of those that did not fail, in order."""
-
-        def ask(peer: Peer) -> Any:
-            with self._noting_failure(peer):
-                return question(peer, *args)
-
-        if not (peers := list(peers)):
-            return {}
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            return {peer: answer for peer, answer in zip(peers, pool.map(ask, peers)) if not peer.error}
-
-    @contextlib.contextmanager
-    def _noting_failure(self, peer: Peer) -> Iterator[None]:
-        try:
-            yield
-        except (MusterError, OSError) as error:
-            peer.error = error
-
-    def _require(self, hosts: Iterable[str]) -> None:
-        for peer in filter(None, map(self._peers.get, hosts)):
-            if peer.error:
-                raise Halt(_verdict(peer, f"the run's files could not be exchanged with {peer.host}"))
 
     def _proceed(self) -> None:
         """Checkpoints may take minutes, and `cancel` should not wait for them."""
@@ -325,11 +301,3 @@ class Sync:
         attempt = self.run.attempt(max(self.run.attempts(), default=0))
         with contextlib.suppress(OSError), open(attempt.launcher_log, "ab", opener=files.opener) as log:
             log.write(os.fsencode(line))
-
-
-def _verdict(peer: Peer, what: str) -> Verdict:
-    error = peer.error
-    if isinstance(error, Unreachable):
-        return verdict_for("node_failure", f"{what}: {error}", host=peer.host)
-    why = f"{error.strerror} on {os.uname().nodename}" if isinstance(error, OSError) else str(error)
-    return verdict_for("disk", f"{what}: {why}")
