@@ -134,7 +134,7 @@ def final_state_changed(evidence):
     for record in [*settled, *(record for record in evidence.records if record["id"] in succeeded)]:
         if record["state"] in FINAL:
             said[record["id"]][describe(record)] = None
-    yield from (f"{run} was {', then '.join(states)}" for run, states in said.items() if len(states) > 1)
+    yield from (f"{run} was both {' and '.join(states)}" for run, states in said.items() if len(states) > 1)
 
 
 def lost_untouched(evidence):

@@ -16,6 +16,7 @@ _BRIEF = 1.5  # well within the lease, and within Slurm's own patience
 _CONTROLLER_AWAY = {"brief": 3, "long": 14}  # Slurm's commands give up after 10 s
 _OWN_NAMESPACE = ("unshare", "--map-current-user", "--pid", "--fork", "--mount-proc")
 _READS, _WRITES = "%%stat,openat,getdents64", "pwrite64,rename,renameat,link,linkat,mkdir"
+_FAILING = {"reads": (_READS, 1), "writes": (_WRITES, 1), "some": (f"openat,{_WRITES}", 3)}  # one call in N
 _SBATCH = """#!/bin/sh
 echo >>"$0.calls"
 [ "$(wc -l <"$0.calls")" = {call} ] || exec /usr/bin/sbatch "$@"
@@ -135,42 +136,30 @@ def late_node(trial):
     def retried():
         return any(entry.attempt > 1 for entry in trial.ledger())
 
-    with _unplugged(site, host) if scenario.variant == "joined" else _suspended(site, host):
+    def remnants():
+        return [p for p in site.processes() if p.host == host and _program(p) in ("conduct", "keep")]
+
+    with contextlib.ExitStack() as away:
+        # While a stopped srun's connections stay open, Slurm never finishes the job on its other nodes.
+        if scenario.variant == "joined" or scenario.backend == "slurm":
+            site.cut(host)
+            away.callback(site.join, host)
+        if scenario.variant == "continued":
+            daemons = [p for p in site.processes(user=0) if p.command.startswith(("slurm", "sshd"))]
+            for process in daemons + site.processes():
+                if process.host == host and process.signal(signal.SIGSTOP):
+                    away.callback(process.signal, signal.SIGCONT)
         if not trial.harmless:
             time.sleep(scenario.lease + 3)
             trial.finish(trial.glance())
             return True
-        wait_until(lambda: retried() or trial.client.poll() is not None, timeout=180)
+        wait_until(lambda: retried() or trial.client.poll() is not None, timeout=180, what="the retry")
         if scenario.variant == "continued":
             trial.open_gate_soon()
             trial.finish(trial.client)
-    if scenario.variant == "joined":  # the retry goes on until the old attempt has had its say
-        old = {process.pid for process in site.processes() if process.host == host}
-        with contextlib.suppress(AssertionError):
-            wait_until(lambda: old.isdisjoint(process.pid for process in site.processes()), timeout=30)
+    with contextlib.suppress(AssertionError):  # a retry goes on until the old attempt has had its say
+        wait_until(lambda: not remnants(), timeout=30)
     return True
-
-
-@contextlib.contextmanager
-def _unplugged(site, host):
-    site.cut(host)
-    try:
-        yield
-    finally:
-        site.join(host)
-
-
-@contextlib.contextmanager
-def _suspended(site, host):
-    daemons = [p for p in site.processes(user=0) if p.command.startswith(("slurm", "sshd"))]
-    processes = [process for process in daemons + site.processes() if process.host == host]
-    for process in processes:
-        process.signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.signal(signal.SIGCONT)
 
 
 def boot_observer(trial):
@@ -204,14 +193,16 @@ def io_errors(trial):
         site.thaw()
         trial.harmless = True
         return True
-    writes = scenario.variant == "writes"
-    trial.evidence.disk_was_full = writes
-    trial.harmless = scenario.moment == "working" and not writes
+    # A job may fail when no write gets through for seconds, or when it cannot read what it starts from.
+    trial.evidence.disk_was_full = scenario.variant == "writes"
+    trial.harmless = scenario.moment == "working" and scenario.variant != "writes"
     trial.evidence.reach = 0 if trial.harmless else scenario.runs
-    with site.failing(*((_WRITES, "EIO") if writes else (_READS, scenario.variant))) as failures:
+    trial.glance()
+    with contextlib.suppress(AssertionError), site.failing(*_FAILING[scenario.variant]):
         trial.glance()
         time.sleep(_BRIEF + scenario.hold)
-    return failures() > 0
+        return True
+    return False  # nothing made such a call any more
 
 
 def cancel_point(trial):

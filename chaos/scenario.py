@@ -49,8 +49,8 @@ KINDS = (
     Kind("race", moments=(*LIVE, "over", "over"), variants=(*_RACES, "clean+clean", "clean+wait")),
     Kind("race", moments=("ending", "over"), variants=_RACES[:4]),
     Kind("late-node", ("slurm", "slurm", *SSH), ("working",), ("joined", "continued"), ("retrying",)),
-    Kind("observer", moments=LIVE[1:3], variants=_OBSERVERS),
-    Kind("io-errors", BACKENDS[:3], (*LIVE, "working"), ("EIO", "ESTALE", "writes", "frozen")),
+    Kind("observer", ("local", "slurm", *BACKENDS), LIVE[1:3], _OBSERVERS),
+    Kind("io-errors", BACKENDS[:3], (*LIVE, "working"), ("reads", "some", "writes", "frozen")),
     Kind("cancel-point", moments=("working",), shapes=("sweep",)),
 )
 

@@ -85,18 +85,5 @@ class Site(Lab):
             "login", "squeue", "-h", "-t", "PD,R", "-o", "Slurm job %i %T %r"
         ).stdout.splitlines()
 
-    @contextlib.contextmanager
-    def failing(self, calls, error):
-        """Make these system calls fail behind `self.cached`, on every host. Gives a count of the failures."""
-        servers = [process.pid for process in self.processes(user=0) if process.command.startswith("bindfs ")]
-        trace = self.dir / "log/failures.log"
-        trace.write_text("")
-        options = ["-f", "-qq", "-o", trace, "-e", f"trace={calls}", "-e", f"inject={calls}:error={error}"]
-        with subprocess.Popen(["strace", *options, *(f"--attach={pid}" for pid in servers)]) as tracer:
-            try:
-                yield lambda: trace.read_text().count("(INJECTED)")
-            finally:
-                tracer.terminate()
-
     def is_down(self, node):
         return "down" in self.root("login", "sinfo", "-h", "-n", node, "-o", "%T", check=False).stdout
