@@ -26,26 +26,28 @@ class Sources:
         """`path` is the file that the topmost shell runs; empty for `bash -c`."""
         self._top = top
         self._files = {path: top}
-        self._inline: dict[str, Outline] = {}  # by process
+        self._inline: dict[str, tuple[Outline, int]] = {}  # by process, with bash's number for its first line
         self._places: dict[tuple[Outline, int, str], list[Command]] = {}
 
-    def add_process(self, process: str, text: str) -> None:
+    def add_process(self, process: str, version: str, text: str) -> None:
         """`text` is its -c. The first is the topmost shell, whose text is known in full."""
         if len(self._inline) > _CACHED:
             self._inline.popitem()
-        self._inline[process] = Outline(text) if self._inline or "" not in self._files else self._top
+        outline = Outline(text) if self._inline or "" not in self._files else self._top
+        self._inline[process] = (outline, 0 if version.startswith(("3.", "4.", "5.0")) else 1)
 
     def locate(self, call: Call, before: Call | None) -> None:
         report = call.report
-        if report.source in _INLINE:
-            outline = self._inline.get(report.process)
-        else:
+        if report.source not in _INLINE:
             outline = self._file(report.source, report.folder)
-        if outline is None:
+        elif report.process in self._inline:
+            outline, first_line = self._inline[report.process]
+            report.line += 1 - first_line
+        else:
             return
         key = (outline, report.line, report.text)
         if key not in self._places:
-            self._places[key] = _candidates(outline, report.line, report.text)
+            self._places[key] = _candidates(*key)
         if not (places := self._places[key]):
             return
         seen = before.place if before else None

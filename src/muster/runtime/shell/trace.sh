@@ -1,7 +1,7 @@
 # Makes bash report each command that it is about to run, with the statuses of the one before.
 # Reports travel in the task's own output, on a copy of its first stderr (213). So they need no file or mount,
 # and they keep their order with what the commands print. While these functions run, 212 is the shell's stderr.
-# This must work in bash 3.2, under any `set` option, and print nothing else.
+# It keeps to the syntax of bash 3.2, must work under any `set` option, and print nothing else.
 
 _muster_send() {
   local IFS=$'\037'
@@ -14,15 +14,17 @@ _muster_start() {
   _muster_process=$$/${_muster_id-} _muster_count=${_muster_count-0}
   _muster_jobs= _muster_job= _muster_file= _muster_lent= _muster_traps=
   case $-${BASH_XTRACEFD:+v} in *v*) return 0 ;; esac
-  _muster_send shell "$_muster_process" "${BASH_EXECUTION_STRING+${BASH_EXECUTION_STRING:0:3000}}"
+  _muster_send shell "$_muster_process" "$BASH_VERSION" "${BASH_EXECUTION_STRING+${BASH_EXECUTION_STRING:0:3000}}"
   set -T
-  trap "{ _muster_note \"\$_\" \$LINENO \"\${PIPESTATUS[@]}\" || :; ${1-}: \"\$_muster_word\"; } 212>&2 2>/dev/null" DEBUG
+  trap "{ _muster_note \"\$_\" \$LINENO \"\${PIPESTATUS[@]-0}\" || :; ${1-}: \"\$_muster_word\"; } 212>&2 2>/dev/null" DEBUG
 }
 
 _muster_note() {
   local IFS=' ' command=$BASH_COMMAND shell=${BASHPID-$$${BASH_SUBSHELL#0}} before=${_muster_id-} target=
+  local options=${-//[!ux]}
+  [[ -z $options ]] || set +ux
   _muster_word=$1 _muster_id=$shell:$((++_muster_count))
-  [[ ${!:-} == "$_muster_job" ]] || _muster_job=${!:-} _muster_jobs="${_muster_jobs: -2000} ${!:-}"
+  [[ $! == "$_muster_job" ]] || _muster_job=$! _muster_jobs="$! ${_muster_jobs:0:20000}"
   [[ -z $_muster_lent ]] || _muster_restore
   case $command in
     kill\ -0*) ;;
@@ -32,23 +34,21 @@ _muster_note() {
     *) [[ /dev/fd/212 -ef /dev/fd/213 ]] || _muster_inherited ;;
   esac
   _muster_send command "$_muster_id" "$before" "$_muster_process" ${#FUNCNAME[@]} "${BASH_SOURCE[1]-}" "$2" \
-    "${*:3}" "${!:-}" "$PWD" "${MUSTER_CHECK_STEPS-}" "${target:0:2000}" "${command:0:1000}"
+    "${*:3}" "$!" "$PWD" "${MUSTER_CHECK_STEPS-}" "${target:0:2000}" "${command:0:1000}"
   case $command in
     wait) _muster_collect ;;
     trap\ * | set\ -* | *BASH_XTRACEFD=*) _muster_give_way ;;
     *bash\ * | *.sh*) _muster_lend ;;
   esac
-  return 0
+  [[ -z $options ]] || set "-$options"
 }
 
 # Expand `target`, or empty it if that could have effects. A subshell would make bash forget its ended jobs.
 _muster_expand() {
-  local text=$target options=$-
+  local text=$target
   target=
   case $text in *[\`\(\;\&\|\<\>$'\n']* | *[\{\[]*[=?]* | *\[*[+-][+-]* | *RANDOM*) return ;; esac
-  set +u
   command eval "set -- $text" && target="$*"
-  [[ $options != *u* ]] || set -u
 }
 
 # `target` becomes the file that takes the command's stderr, &1 for its stdout, or - when that is not known.
@@ -81,9 +81,9 @@ _muster_collect() {
   local IFS=$' \n' job
   [[ -z $_muster_traps ]] || return
   for job in $(jobs -p); do
-    builtin wait "$job" 2>&212
-    _muster_jobs="$_muster_jobs $job"
-  done
+    builtin wait "$job"
+    _muster_jobs="$job $_muster_jobs"
+  done 2>&212
   for job in $_muster_jobs; do
     builtin kill -0 "$job" && continue  # a process substitution, or a job that was disowned
     builtin wait "$job"
@@ -94,13 +94,13 @@ _muster_collect() {
 
 # Some settings would show the trap, or be changed by it.
 _muster_give_way() {
-  local options=${command#set }
+  local first=${command#set }
   case $command in
     trap*\ RETURN) set +T ;;
     trap*\ DEBUG | set\ -o\ verbose | *BASH_XTRACEFD=*) _muster_stop ;;
     trap*\ EXIT | trap*\ ERR) [[ ${command##*[\'\"]} != *\ [!E]* ]] || _muster_traps=1 ;;
     trap\ *) _muster_traps=1 ;;
-    set\ *) [[ ${options%% *} != *v* ]] || _muster_stop ;;
+    set\ *) [[ ${first%% *} != *v* ]] || _muster_stop ;;
   esac
 }
 
