@@ -3,7 +3,7 @@
 import time
 
 from support import wait_until
-from support.runs import asleep, ended, logs, pool, run, sleeper, status, submit, until
+from support.runs import asleep, ended, logs, pool, run, sleeper, spy_on, status, submit, until
 
 
 def test_the_hostlist_is_the_rank_order(ssh):
@@ -98,10 +98,31 @@ def test_losing_the_conductors_host(ssh):
     name = submit(ssh, f"nodes: 2\nrun: {sleeper(ssh)}\n")
     wait_until(lambda: len(asleep(ssh)) == 2)
     ssh.lab.off("node1")
-    assert until(ssh, name, "lost")["host"] == "node1"
+    record = until(ssh, name, "lost")
+    assert record["host"] == "node1"
     assert not asleep(ssh)
     ssh.lab.boot("node1")
-    wait_until(lambda: status(ssh, name)["evidence"] == "the conductor ended without recording a verdict")
+    assert status(ssh, name) == record
+    ssh.muster("rerun", name)
+    assert until(ssh, name, "running")["attempts"] == 2
+
+
+def test_a_run_whose_cut_off_first_host_may_retry_is_not_called_lost(ssh):
+    pool(ssh, lease="4s", root=f"/scratch/{ssh.marker}")
+    name = submit(ssh, f"nodes: 2\nretry: 1\nrun: {sleeper(ssh)}\n")
+    wait_until(lambda: len(asleep(ssh)) == 2)
+    ssh.lab.off("node1")
+    record = wait_until(lambda: "peers have stopped" in str((found := status(ssh, name))["reason"]) and found)
+    assert record["state"] == "unknown"
+
+
+def test_the_users_connect_timeout_wins(ssh):
+    ssh.write("config", "Host node1\n  ConnectTimeout 77\n")
+    env = spy_on(ssh, "ssh", before=f'set -- -F {ssh.path}/config "$@"')
+    ssh.muster("check", "--on", "ssh:node[1-2]", env=env, check=False)
+    sessions = [line for line in (ssh.path / "calls").read_text().splitlines() if "python3" in line]
+    timeouts = {line.split(" -- ")[1].split()[0]: "ConnectTimeout" in line for line in sessions}
+    assert timeouts == {"node1": False, "node2": True}
 
 
 def test_the_client_conducts_hosts_that_cannot_reach_each_other(ssh):

@@ -162,6 +162,7 @@ def _prepare(job: spec.Job, site: spec.Site, root: str, head: str | None) -> Pre
         source=str(job.path) if job.path else None,
         git_commit=commit,
         git_dirty=dirty,
+        may_retry=any(plan.retry.max for plan in compiled.plans),
         private=_is_private(job.path),
     )
     return Prepared(submission, compiled, snapshot)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from muster.record import codec, files
 from muster.record.errors import MusterError, Unreachable
 from muster.record.layout import Root, RunFolder, SubmissionFolder
-from muster.record.plan import Plan
+from muster.record.plan import MAIN, Plan
 from muster.record.progress import Launch, Predecessor
 from muster.record.store import Store
 from muster.record.submission import Cluster, Submission
@@ -200,7 +200,7 @@ class Agent:
         def abandoned(run: RunFolder) -> bool:
             attempt = run.attempt(max(run.attempts(), default=0))
             ends = (files.read_json(attempt.end(task)) or {} for task in attempt.ended_tasks())
-            return any(end.get("stopped") == "abandoned" for end in ends)
+            return any(end.get("stopped") == "abandoned" and end["group"] == MAIN for end in ends)
 
         return [abandoned(RunFolder(run)) for run in runs]
 
