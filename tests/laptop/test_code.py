@@ -150,3 +150,16 @@ def test_code_is_shipped_to_hosts_that_share_no_file_system(ssh, source):
         "node1",
         "node2",
     ]
+
+
+def test_a_container_sees_all_of_the_working_copy(ssh, lab):
+    ssh.write("src/app/.keep", "")
+    ssh.write("src/lib/config", "beside the workdir\n")
+    container = {"image": images.for_podman(lab, lab.nodes[:1]), "mounts": [images.HOST_PROGRAMS]}
+    job = (
+        f"code: src\nworkdir: app\nnodes: 1\ncontainer: {json.dumps(container)}\nrun: cp ../lib/config copy\n"
+    )
+    record = run(ssh, job)
+    assert record["state"] == "succeeded", record["evidence"]
+    kept = files_in(ssh.visible(record["dir"]) / "work/code")
+    assert {name: path.read_text() for name, path in kept.items()} == {"app/copy": "beside the workdir\n"}

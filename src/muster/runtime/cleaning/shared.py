@@ -32,15 +32,17 @@ def sweep(root: Root, gone: list[str], needed: list[str], outputs: bool, dry_run
     if unused and not dry_run:
         with holds.Removal(root) as removal:
             still = _needed(root, gone)
-            unused = [path for path in unused if os.path.basename(path) not in still]
-            unused = [path for path in unused if removal.is_in_force() and _put_away(path)]
-    swept.removed = unused
+            for path in unused:
+                if os.path.basename(path) not in still and removal.is_in_force():
+                    _put_away(path)
     put_away = (path for place in (root.code, root.runtime) for path in _matches(place(""), f"*{_UNUSED}"))
     for path in [*put_away, *(unused if dry_run else ())]:
         if not outputs and path.startswith(root.code("")) and _has_written_files(path, dry_run):
             swept.kept.append(path)
-        elif not dry_run:
-            remove_tree(path)
+        else:
+            swept.removed.append(re.sub(rf"\.\w+{_UNUSED}$", "", path))
+            if not dry_run:
+                remove_tree(path)
         if not dry_run:
             remove_tree(f"{path}.tar.gz")
     return swept
@@ -72,16 +74,12 @@ def _named_in_records(folder: SubmissionFolder) -> list[str]:
     return [code or "", *(os.path.basename(launch.get("runtime", "")) for launch in launches)]
 
 
-def _put_away(path: str) -> bool:
+def _put_away(path: str) -> None:
     """A rename is quick, and leaves nobody half of it."""
     away = f"{path}.{os.urandom(4).hex()}{_UNUSED}"
-    try:
+    with contextlib.suppress(FileNotFoundError):  # another `clean` was first, or it is a runtime
         os.rename(path, away)
-    except FileNotFoundError:  # another `clean` was first
-        return False
-    with contextlib.suppress(FileNotFoundError):
         os.rename(f"{path}.tar.gz", f"{away}.tar.gz")
-    return True
 
 
 def _has_written_files(snapshot: str, dry_run: bool) -> bool:
