@@ -178,7 +178,8 @@ def observe(trial):
 
 
 def use_cached_disk(trial):
-    trial.site.cache()
+    if not (trial.site.dir / "caches").exists():  # podman would hold on to a mount that was replaced
+        trial.site.cache()
     trial.root = trial.site.cached / trial.seat.base.name
 
 

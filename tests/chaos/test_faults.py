@@ -13,7 +13,7 @@ from chaos.scenario import Scenario
 from chaos.trial import Trial
 from muster.runtime.agent import Agent
 
-SLICE = [2, 3, 4, 6, 8, 11, 14, 15]
+SLICE = [2, 4, 6, 8, 16, 41, 49, 53, 57, 70, 74, 75]  # none at a run's end, where a fault may miss
 
 # Written out, so that they stay the same when the campaign changes. A number is the seed that found it.
 REGRESSIONS = {
