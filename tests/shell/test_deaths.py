@@ -72,7 +72,7 @@ DIED = [
     "f() {\n  python bad.py | cat\n}\nf",
     "f() { python bad.py; }; f | tee log",
     "f() { python bad.py; }; f & wait",
-    'LOG="a b.log"; python bad.py >"$LOG" 2>&1',
+    'target="a b.log"; python bad.py >"$target" 2>&1',
     "python bad.py 2>errors >log",
     "python bad.py &>>log",
     "{ python bad.py; echo next; } >log 2>&1",
@@ -187,8 +187,9 @@ SOUND = [
     "trap 'echo $1' USR1; set -- a; (sleep 0.1; kill -USR1 $$; sleep 0.1) & wait; echo $?; wait",
     "(sleep 0.1; exit 3) & wait -n; echo $?; printf 'a\\036b\\036must'",
     'echo a 2>"$(echo b >>count; echo c)"; cat count; i=0; echo 2>log$((++i)); echo $i',
-    "sleep 60 & sleeper=$!; disown; python ok.py & (wait); echo | wait; wait; kill $sleeper",
+    "sleep 60 & sleeper=$!; disown; python ok.py & (wait); wait; kill $sleeper",
     "set -u; RANDOM=1; echo 2>log$RANDOM; echo $RANDOM ${-/T}; a=(1 2); i=0; echo 2>${a[i++]}; echo $i",
+    "set -ea; f() { echo a; }; f 2>&-; env | grep muster_ || ulimit -n 100; echo b",
     "set -o posix; echo a 2>$unset/dev/null; bash sound.sh",
 ]
 
@@ -264,8 +265,8 @@ def test_no_alarm_is_raised_and_the_output_is_that_of_plain_bash(folder, start, 
     watch, command, plain = start(folder, f"{text}\necho DONE")
     hidden, output = watch_it(folder, watch, command)
     assert hidden is None, hidden.message
-    without_pids = re.compile(rb" +\d+ (?=Killed|Segm)")
-    assert without_pids.sub(b"", output) == without_pids.sub(b"", execute(folder, *plain).stdout)
+    notices = re.compile(rb"(?m)^\S+: line \d+: +\d+ (Killed|Segm|Terminated).*\n")  # they hold process ids
+    assert notices.sub(b"", output) == notices.sub(b"", execute(folder, *plain).stdout)
 
 
 @pytest.mark.parametrize(

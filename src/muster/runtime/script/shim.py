@@ -92,8 +92,7 @@ def main(args: list[str]) -> int:
         env["LD_LIBRARY_PATH"] = libraries[1:]
     lines = [int(line) for line in re.findall(r"[1-9][0-9]*", env.pop(_LINES, ""))]
     step = Step([*map(fingerprint, args)], lines, time.time(), logs=_log_patterns(args))
-    lasting = sorted(item for item in env.items() if not item[0].startswith(("_", "SHLVL")))
-    step.setting = fingerprint(repr(lasting))
+    step.setting = fingerprint(repr(sorted(item for item in env.items() if item[0] not in ("_", "SHLVL"))))
     record = f"{folder}/steps/{os.urandom(8).hex()}.json"
     step.save(record)
 
