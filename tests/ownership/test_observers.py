@@ -67,3 +67,15 @@ def test_every_command_follows_a_job_to_another_cluster(slurm, how):
     assert {record["state"] for record in slurm.json("wait", name)} == {"succeeded"}
     assert logs(slurm, f"{name}.1") == "other\n2\n"
     assert not slurm.run("squeue", "-h").stdout
+
+
+def test_diagnose_asks_the_cluster_that_is_chosen(slurm):
+    slurm.lab.boot_other_cluster()
+    slurm.write("clusters.yaml", "clusters: {far: {backend: slurm, defaults: {slurm: {clusters: other}}}}\n")
+    failing = ("--wait", "--parsable", "--wrap", "echo 'No space left on device'; exit 1")
+    job_id = slurm.run("sbatch", *failing, host="other", check=False).stdout.strip()
+    assert slurm.json("diagnose", "--job", job_id, "--on", "far")[0]["cause"] == "disk"
+    assert (
+        slurm.json("diagnose", "--job", job_id, "--on", "slurm", env={"SLURM_CLUSTERS": "other"})[0]["cause"]
+        == "disk"
+    )

@@ -67,18 +67,23 @@ def push_uploads(run: LocalRun) -> None:
 
 def of_slurm_job(job_id: str, on: str | None) -> list[str]:
     """The ids of Muster's own runs that are this job on that cluster."""
-    cluster = _slurm_cluster(on)
+    cluster, sent_to = _slurm_cluster(on)
     there = [each for each in home.submissions() if each.head == (cluster and cluster.login)]
-    return [each.submission.run_id(index) for each in home.by_job_id(there, job_id) for index in each.indices]
+    found = []
+    for each in home.by_job_id(there, job_id):
+        submission = each.submission
+        launch = connection.agent(submission.head, submission.cluster).launch_record(submission.folder)
+        found += map(submission.run_id, each.indices if launch["slurm_cluster"] == sent_to else ())
+    return found
 
 
 def slurm_job(job_id: str, on: str | None) -> dict[str, Any]:
     """Any Slurm job's state, exit_code and nodes, and its logs as files on this machine."""
-    cluster = _slurm_cluster(on)
+    cluster, sent_to = _slurm_cluster(on)
     if not cluster or not cluster.login:
-        return Agent().slurm_job(job_id)
+        return Agent().slurm_job(job_id, sent_to)
     agent = connection.agent(cluster.login, cluster)
-    job = agent.slurm_job(job_id)
+    job = agent.slurm_job(job_id, sent_to)
     folder = Path(home.root().path, "fetched", f"slurm-{job_id}")
     copies = [folder / os.path.basename(log) for log in job["logs"]]
     for log, copy in zip(job["logs"], copies, strict=True):
@@ -86,15 +91,17 @@ def slurm_job(job_id: str, on: str | None) -> dict[str, Any]:
     return {**job, "logs": list(map(str, copies))}
 
 
-def _slurm_cluster(on: str | None) -> Cluster | None:
+def _slurm_cluster(on: str | None) -> tuple[Cluster | None, str | None]:
+    """With what its jobs give Slurm as --clusters."""
     from muster import spec
 
-    cluster = None
+    site = None
     with contextlib.suppress(*([] if on else [MusterError])):
-        cluster = spec.choose_cluster(on, None, os.environ).cluster
-    if on and cluster and cluster.backend != "slurm":
+        site = spec.choose_cluster(on, None, os.environ)
+    if on and site and site.cluster.backend != "slurm":
         raise MusterError(f"--job needs a Slurm cluster, and {on} is none")
-    return cluster
+    named = site and site.defaults and site.defaults.get("slurm", "clusters")
+    return site and site.cluster, str(named.value) if named else os.environ.get("SLURM_CLUSTERS")
 
 
 def _in_place(run: Seen, plan: Plan, in_sight: bool) -> LocalRun:

@@ -113,7 +113,11 @@ class Agent:
         launch = files.read_json(store.folder.launch(number)) or {}
         if launch.get("removed"):
             raise MusterError(f"{store.submission.id} is being removed by `muster clean`")
-        return {"number": number, "after": launch.get("after", [])}
+        return {
+            "number": number,
+            "after": launch.get("after", []),
+            "slurm_cluster": launch.get("slurm_cluster"),
+        }
 
     def plans(self, folder: str, indices: list[int]) -> list[dict[str, Any]]:
         return [codec.encode(self.store(folder).plan(index)) for index in indices]
