@@ -89,3 +89,22 @@ def test_many_ranks_files_are_pruned_through_srun(slurm):
     """
     record = run(slurm, job)
     assert names(slurm.visible(f"{record['output']}/ckpt")) == sorted(f"ckpt_200_{r}.pt" for r in range(256))
+
+
+@pytest.mark.parametrize("part", ["iter_$n/$NODE_RANK", "iter_${n}_rank$NODE_RANK.pt"])
+def test_what_a_retry_copied_to_every_host_is_pruned_in_its_turn(ssh, part):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    job = f"""
+        nodes: 2
+        retry: {{max: 1, causes: [user_error], backoff: 0.1s}}
+        checkpoints: {{dir: ckpt, keep: 1}}
+        run: |
+          n=$MUSTER_ATTEMPT; file=$MUSTER_OUTPUT/ckpt/{part}
+          mkdir -p $(dirname $file); seq 1000 > $file; touch saved-$n-$NODE_RANK
+          until [ -e saved-$n-0 -a -e saved-$n-1 ]; do sleep 0.05; done
+          [ $n = 2 ]
+    """
+    record = run(ssh, job)
+    assert (record["state"], record["attempts"]) == ("succeeded", 2)
+    for host in record["hosts"]:
+        assert [name[:6] for name in names(ssh.visible(f"{record['output']}/ckpt", host))] == ["iter_2"]

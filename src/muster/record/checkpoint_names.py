@@ -49,7 +49,7 @@ _HIGHER_IS_BETTER = (
     "|precision|recall|reward|return"
 )
 _SPLIT = "(?:val|valid|validation|eval|dev|test|train)"
-_METRIC = f"(?:{_SPLIT}[_.-]?)?(?:{_LOWER_IS_BETTER}|{_HIGHER_IS_BETTER}|score|metric)"
+_METRIC = f"(?:{_SPLIT}[_.-]?|v)?(?:{_LOWER_IS_BETTER}|{_HIGHER_IS_BETTER}|score|metric)"
 _EPOCH = "epoch|ep|e|round"
 _STEP = "(?:global|train|model|time)?(?:step|iter|iteration|update|episode)s?|itr?|gs|ba"
 _SETTING = "(?:max|min|num|n|total|warmup|decay|accum|accumulation|grad|every|diffusion|inference|sampling)"
@@ -76,9 +76,9 @@ _NUMBER = re.compile(
     rf"""
       (?<![a-z])(?P<metric>{_METRIC}(?![a-z])|{_SPLIT}_[a-z_]+(?=[=_-]?\d+\.\d))
         [=_:-]?(?P<figure>-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)
-    | (?P<label>{_SETTING}_(?:{_STEP}|epochs?)|[a-z]*)[=_.: -]{{0,2}}
+    | (?P<label>(?<![a-z]){_SETTING}_(?:{_STEP}|epochs?)|[a-z]*)[=_.: -]{{0,2}}
       (?: (?P<date>20\d\d[_.-]?(?:0\d|1[012])[_.-]?[0-3]\d(?:[t_-]?\d\d(?:[_:h-]?\d\d){{1,2}})?(?!\d)
-                  |\d{{10,}})
+                  |\d\d[:-]\d\d[:-]\d\d(?:\d\d)?(?!\d|\.\d)|\d{{10,}})
         | (?P<whole>\d+)(?P<fraction>(?:\.\d+)?(?:e-\d+)?)
           (?P<unit>[kmbt](?![a-z]))?
           (?P<after>[_-]?of[_-]?\d+|[_-]?(?:steps?|iters?|epoch)(?![a-z]|[=_-]?\d))?
@@ -156,6 +156,7 @@ def _in_context(name: Name) -> Name:
     """Take back what the rest of the name puts in doubt."""
     labels = [number.label for number in name.numbers]
     stray_label = any(re.fullmatch(f"(?:{_RUN}|{_PART})s?", word) for word in name.words)
+    stray_label |= bool(re.match(f"[_-]{_METRIC}(?![a-z])", name.texts[-1]))
 
     def is_doubtful(at: int, number: Number) -> bool:
         if number.label == "ep":  # also stands for expert parallelism

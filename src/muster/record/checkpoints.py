@@ -18,7 +18,7 @@ _WEIGHTS = re.compile(
     r"\.(pth?|ckpt|bin|safetensors|distcp|h5|hdf5|keras|msgpack|nemo|pd(params|opt)|pth\.tar|data-\d+-of-\d+)$"
     r"|^_(checkpoint_)?metadata$"
 )
-_MAY_BE_WEIGHTS = re.compile(r"\.(npz|pkl|pickle|zip|tar|state|eqx)$")
+_MAY_BE_WEIGHTS = re.compile(r"\.(npz|pkl|pickle|joblib|zip|tar|dat|\w*state|\w*model|eqx)$")
 _DOCUMENT = re.compile(
     r"\.(jsonl?|csv|tsv|txt|log|out|err|md|ya?ml|html|png|jpe?g|gif|svg|pdf|mp4|wav|parquet|py|sh)$|tfevents"
 )
@@ -47,8 +47,7 @@ def candidates(checkpoints: Checkpoints, output: str, folder: str) -> Iterator[s
     looks_right = _may_be_checkpoint if _has_own_folder(checkpoints, output) else _is_checkpoint
     for path in _matches(folder, checkpoints.pattern):
         name = os.path.basename(path).lower()
-        words = set(parse(name).words).difference(asked_for)
-        is_exempt = "best" in name or any(map(_PRODUCT.fullmatch, words))
+        is_exempt = "best" in name or not _product_words(parse(name)).issubset(asked_for)
         if not is_exempt and (checkpoints.pattern != _ANY or looks_right(path)):
             yield path
 
@@ -92,7 +91,7 @@ def _is_checkpoint(path: str) -> bool:
     """Among results, logs and the final model."""
     base = os.path.basename(path).lower()
     name = parse(base)
-    if any(map(_PRODUCT.fullmatch, name.words)):
+    if _product_words(name):
         return False
     if _SAYS_SO.search(base):
         return os.path.isdir(path) or not _DOCUMENT.search(base)
@@ -102,6 +101,14 @@ def _is_checkpoint(path: str) -> bool:
         return bool(_WEIGHTS.search(base))
     inside = (file.lower() for _, _, files in os.walk(path) for file in files)
     return any(_WEIGHTS.search(file) or (name.has(Role.STEP) and "." not in file) for file in inside)
+
+
+def _product_words(name: Name) -> set[str]:
+    words = name.words
+    if words[-1:] == ["ckpt"]:  # as an extension, it leaves no doubt
+        return {"final"}.intersection(words)
+    pairs = zip(words, [*words[1:], ""])  # an embedding_model is no embedding
+    return {word for word, then in pairs if _PRODUCT.fullmatch(word) and (then != "model" or word == "final")}
 
 
 def _suggests_a_step(name: Name) -> bool:

@@ -25,6 +25,7 @@ class Pruner:
     def __init__(self, crew: Crew, checkpoints: Checkpoints) -> None:
         self.crew, self.checkpoints = crew, checkpoints
         self._record = RunFolder(os.path.dirname(crew.folder.path)).pruned
+        self._began = time.time()
         self._due = time.monotonic() + checkpoints.every
         self._pass: Generator[bool, None, None] | None = None  # yields while it waits for the hosts
 
@@ -58,6 +59,8 @@ class Pruner:
         if None in surveys.values():  # that host's newest save may be any
             return
         saves = [codec.decode(Save, {**save, "node": node}) for node in surveys for save in surveys[node]]
+        for save in saves:
+            save.inherited = self.crew.attempt > 1 and save.written < self._began
         old = superseded(saves, self.checkpoints, self._ranks())
         if not old:
             return
@@ -105,7 +108,7 @@ class Pruner:
             "host": self.crew.venue.hosts[entry.save.node],
             "path": path(entry.save),
             "bytes": entry.save.size,
-            "replaced_by": list(map(path, entry.by)),
+            "replaced_by": list(dict.fromkeys(map(path, entry.by))),
         }
         return json.dumps(line).encode() + b"\n"
 

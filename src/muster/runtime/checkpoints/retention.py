@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from muster.record.plan import Checkpoints
-from muster.runtime.checkpoints.series import Save, Series, find_series
+from muster.runtime.checkpoints.series import Save, Series, Step, find_series
 
 
 @dataclass
@@ -41,20 +41,36 @@ def _old_steps(run: list[Series], keep: int) -> Iterator[list[Superseded]]:
     """
     steps = sorted({step for series in run for step in series.saves}, reverse=True)
     for at, step in enumerate(steps):
-        parts = [series.saves for series in run if step in series.saves]
+        parts: dict[object, list[Series]] = defaultdict(list)  # each with its copies
+        for series in (series for series in run if step in series.saves):
+            save = series.saves[step]
+            parts[(save.path, save.files, save.size) if save.inherited else _key(save)].append(series)
         whole = (
             later
             for later in itertools.islice(steps, at)
-            if all(later in part and _replaces(part[later], part[step]) for part in parts)
+            if all(_replace(_saves(copies, [later]), copies[0].saves[step]) for copies in parts.values())
         )
-        if len(newest := list(itertools.islice(whole, keep))) == keep:
-            yield [Superseded(part[step], [part[later] for later in reversed(newest)]) for part in parts]
+        if len(newest := sorted(itertools.islice(whole, keep))) == keep:
+            yield [
+                Superseded(save, _saves(copies, newest))
+                for copies in parts.values()
+                for save in _saves(copies, [step])
+            ]
 
 
-def _replaces(new: Save, old: Save) -> bool:
-    """A save that was cut short, or that leaves the optimizer out, is smaller. Metadata varies a little."""
-    is_as_large = new.files >= old.files and new.size >= old.size * 0.99 - 64 and (new.size or not old.size)
-    return bool(is_as_large) and new.written >= old.written and not (new.busy or new.damaged)
+def _saves(series: list[Series], steps: list[Step]) -> list[Save]:
+    return [one.saves[step] for step in steps for one in series if step in one.saves]
+
+
+def _replace(new: list[Save], old: Save) -> bool:
+    """A retry gave every host all the shards of `old`, so the hosts' new saves are weighed together.
+
+    A save that was cut short, or that leaves the optimizer out, is smaller. Metadata varies a little.
+    """
+    if not new or any(save.busy or save.damaged or save.written < old.written for save in new):
+        return False
+    files, size = sum(save.files for save in new), sum(save.size for save in new)
+    return files >= old.files and size >= old.size * 0.99 - 64 and bool(size or not old.size)
 
 
 def _key(save: Save) -> tuple[int, str]:

@@ -16,6 +16,8 @@ _YEAR, _MONTH, _DAY = r"[23]\d", "(0[1-9]|1[012])", r"(0[1-9]|[12]\d|3[01])"
 _SHORT_DATE = re.compile(f"({_YEAR})?{_MONTH}{_DAY}|20{_YEAR}{_MONTH}?")
 _ONE_SAVE = 300.0  # seconds within which the ranks' files of one save are taken to be written
 
+Step = tuple[float, ...]  # the epoch, the step and the like, the coarsest first
+
 
 @dataclass
 class Save:
@@ -28,6 +30,7 @@ class Save:
     size: int = 0
     written: float = 0.0  # its newest file's time, by its own host's clock
     numbered_by_step: bool = False  # its framework is known, and puts only counters in names
+    inherited: bool = False  # from an earlier attempt, so other hosts may have been given copies
     damaged: bool = False  # a file in it was cut short
     busy: bool = False  # it may still be being written
     marked: bool = False  # something outside any save points at it
@@ -39,7 +42,7 @@ class Series:
     """Saves on one host whose names differ only in their step, and in metrics."""
 
     run: tuple[str, ...]  # its seed, fold and the like
-    saves: dict[tuple[float, ...], Save]  # by step
+    saves: dict[Step, Save]
     best: list[Save]
 
 
@@ -95,9 +98,10 @@ def _is_periodic(values: set[int]) -> bool:
 
 
 def _may_be_ranks(group: list[tuple[Name, Save]], at: int, ranks: int) -> bool:
-    """Whether the numbers of `checkpoint_N` may be ranks."""
+    """Whether the numbers of `checkpoint_N` may be ranks or shards."""
     values = [name.numbers[at].value for name, _ in group]
-    if max(values) >= ranks and (min(values) > 0 or all(save.is_folder for _, save in group)):
+    like_shards = any(name.numbers[at].digits.startswith("0") and not save.is_folder for name, save in group)
+    if max(values) >= ranks and not like_shards:
         return False
     times = [written for _, written in sorted(zip(values, (save.written for _, save in group)))]
     return times != sorted(times) or times[-1] - times[0] < _ONE_SAVE
@@ -116,7 +120,7 @@ def _split(group: list[tuple[Name, Save]], counters: list[int]) -> Iterator[Seri
     for name, save in group:
         apart[save.node, tuple(name.numbers[at].digits for at in others)].append((name, save))
     for members in apart.values():
-        by_step: dict[tuple[float, ...], list[Save]] = defaultdict(list)
+        by_step: dict[Step, list[Save]] = defaultdict(list)
         for name, save in members:
             by_step[tuple(name.numbers[at].value for at in counters)].append(save)
         if len(by_step) < len(members):  # one step twice: several trainings, which nothing tells apart
