@@ -277,7 +277,7 @@ JOB = Section(
         "per": choice("value", ("node", "rank", "job")).described("Run once per node, rank or job."),
         "slurm": _options(slurm_options.OWNED_BY_SBATCH).described("Long options of sbatch."),
         "srun": _options(slurm_options.OWNED_BY_SRUN).described("Long options of srun."),
-        "workdir": FOLDER.described("Default: the job file's folder, or the snapshot of `code`."),
+        "workdir": FOLDER.described("Default: the job file's folder, or the run's copy of `code`."),
         "output": FOLDER.described("$MUSTER_OUTPUT. Default: inside the run's folder."),
         "interface": WORD.described("The network whose addresses tasks are given."),
         "code": Section(
