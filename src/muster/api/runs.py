@@ -69,7 +69,7 @@ def of_slurm_job(job_id: str, on: str | None) -> list[str]:
     """The ids of Muster's own runs that are this job on that cluster."""
     cluster, sent_to = _slurm_cluster(on)
     there = [each for each in home.submissions() if each.head == (cluster and cluster.login)]
-    found = []
+    found: list[str] = []
     for each in home.by_job_id(there, job_id):
         submission = each.submission
         launch = connection.agent(submission.head, submission.cluster).launch_record(submission.folder)
@@ -101,7 +101,7 @@ def _slurm_cluster(on: str | None) -> tuple[Cluster | None, str | None]:
     if on and site and site.cluster.backend != "slurm":
         raise MusterError(f"--job needs a Slurm cluster, and {on} is none")
     named = site and site.defaults and site.defaults.get("slurm", "clusters")
-    return site and site.cluster, str(named.value) if named else os.environ.get("SLURM_CLUSTERS")
+    return site.cluster if site else None, str(named.value) if named else os.environ.get("SLURM_CLUSTERS")
 
 
 def _in_place(run: Seen, plan: Plan, in_sight: bool) -> LocalRun:

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 
+from muster.record.files import patiently
+
 COLLECTED_RECORD = "muster-run.json"  # marks a folder that `collect` wrote
 
 
@@ -175,7 +177,7 @@ def natural_order(name: str) -> list[int | str]:
 
 def _stems(folder: str, prefix: str, suffix: str) -> list[str]:
     try:
-        names = os.listdir(folder)
+        names = patiently(lambda: os.listdir(folder))
     except FileNotFoundError:
         return []
     return [
