@@ -192,7 +192,7 @@ def test_work_that_is_left_in_the_background_is_refused(command, owner):
         "hook": {"run": "true", "hooks": {"always": command}},
         "service": {"services": {"server": {"run": command}}},
     }
-    with pytest.raises(MusterError, match="in the background.*add a line `wait`"):
+    with pytest.raises(MusterError, match=r"in the background.*add a line `wait`"):
         plan_of(jobs[owner])
 
 

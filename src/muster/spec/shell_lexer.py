@@ -16,7 +16,7 @@ _HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'
 _ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
 _FUNCTION_BEFORE = re.compile(r"(?:\([ \t]*\)|\bfunction[ \t]+\S+)\s*\Z")
 _BACKGROUND = re.compile(r"(?<![&<>|;])&(?![&>])")
-# What a script says after it has started something, none of which waits for it. Or a file descriptor's number.
+# Words that neither work nor wait, after something was started. A number here is a file descriptor.
 _AFTERTHOUGHT = re.compile(
     r"(?:echo|printf|tee|cat|touch|disown|jobs|exit|true|:|do|done|then|else|fi|esac|\}|\d+|-)(?![^\s;&|<>)])"
     r"|>|\w+\+?=\S*[ \t]*(?:[;\n#]|\Z)"
