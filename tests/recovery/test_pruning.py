@@ -66,7 +66,9 @@ def test_hosts_that_share_no_files_keep_a_step_that_all_of_them_have(ssh):
         checkpoints: {dir: ckpt, keep: 1}
         run: |
           cd $MUSTER_OUTPUT
-          for n in $(seq $((4 - 2 * NODE_RANK))); do mkdir -p ckpt/iter_$n; echo w > ckpt/iter_$n/$NODE_RANK; done
+          for n in $(seq $((4 - 2 * NODE_RANK))); do
+            mkdir -p ckpt/iter_$n; echo w > ckpt/iter_$n/$NODE_RANK
+          done
     """
     record = run(ssh, job)
     first, second = record["hosts"]
