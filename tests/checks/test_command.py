@@ -93,3 +93,9 @@ def test_preflight_leaves_a_faulty_host_out(request, backend):
     assert {path.name for path in cluster.path.glob("ran-*")} == {f"ran-2-{host}" for host in run["hosts"]}
     log = cluster.muster("logs", run["id"], "--attempt", 1).stdout
     assert "fail: ecc on node2: uncorrectable ECC errors: GPU 1 has 3" in log and "{" not in log
+
+
+def test_no_gpus_are_asked_about_with_zero(local):
+    local.write("clusters.yaml", "clusters: {here: {backend: local, gpus_per_node: 8}}\n")
+    assert local.muster("check", "--on", "here", check=False).returncode == 1
+    assert local.muster("check", "--on", "here", "--gpus-per-node", "0").returncode == 0

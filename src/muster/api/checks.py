@@ -36,6 +36,8 @@ def check(
     job = spec.from_mapping({"name": "check", "run": ["true"], "workdir": "/", "time": "10m"})
     job = spec.override(job, settings={"nodes": nodes, "gpus_per_node": gpus_per_node})
     site = spec.choose_cluster(on, job, os.environ)
+    if gpus_per_node == "0":
+        site = dataclasses.replace(site, cluster=dataclasses.replace(site.cluster, gpus_per_node=None))
     findings: list[Finding] = []
     if site.cluster.backend == "ssh":
         hosts = site.cluster.hosts[: submitting.preview(job, on).plans[0].nodes if nodes else None]

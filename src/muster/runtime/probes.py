@@ -14,9 +14,10 @@ import tempfile
 import threading
 import time
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from muster.record.plan import Probe
+from muster.runtime.keeper.masking import mask
 
 TRY_SECONDS = 30.0  # an engine's health check may generate a token
 _BLOCK = 1 << 20
@@ -33,6 +34,7 @@ def wait_until_ready(
     env: dict[str, str],
     workdir: str,
     offset: int = 0,
+    secrets: Sequence[str] = (),
     report: Callable[[str], None] = lambda reason: None,
 ) -> None:
     """Block until every test of `probe` passes. The caller enforces `probe.timeout`."""
@@ -42,9 +44,9 @@ def wait_until_ready(
     if probe.tcp:
         tests.append(functools.partial(_connect, host, port))
     if probe.http is not None:
-        tests.append(functools.partial(_get, host, port, probe))
+        tests.append(functools.partial(_get, host, port, probe, list(secrets)))
     if probe.command:
-        tests.append(functools.partial(_run, probe.command, env, workdir))
+        tests.append(functools.partial(_run, probe.command, env, workdir, list(secrets)))
     reported, pause = None, 0.02
     while reason := next(filter(None, (test() for test in tests)), None):
         if reason != reported:
@@ -84,7 +86,7 @@ def _connect(host: str, port: int) -> str | None:
     return None
 
 
-def _get(host: str, port: int, probe: Probe) -> str | None:
+def _get(host: str, port: int, probe: Probe, secrets: list[str]) -> str | None:
     path = urllib.parse.quote("/" + (probe.http or "").lstrip("/"), safe="/?&=%:,+@;")
     try:
         # http.client knows nothing of proxies, and follows no redirect.
@@ -107,7 +109,7 @@ def _get(host: str, port: int, probe: Probe) -> str | None:
         return f"no whole HTTP reply from {path}"
     if probe.body is None or re.search(probe.body, body):
         return None
-    return f"the body of {path} does not match '{probe.body}': {' '.join(body.split())[:200]}"
+    return f"the body of {path} does not match '{probe.body}': {' '.join(mask(body, secrets).split())[:200]}"
 
 
 def _hang_up(connection: socket.socket) -> None:
@@ -123,7 +125,7 @@ def _describe(error: OSError, host: str, port: int) -> str:
     return reason
 
 
-def _run(command: list[str], env: dict[str, str], workdir: str) -> str | None:
+def _run(command: list[str], env: dict[str, str], workdir: str, secrets: list[str]) -> str | None:
     # A file, not a pipe: a child left in the background would hold a pipe open.
     with tempfile.TemporaryFile() as output:
         try:
@@ -146,8 +148,9 @@ def _run(command: list[str], env: dict[str, str], workdir: str) -> str | None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        output.seek(max(output.seek(0, os.SEEK_END) - 200, 0))
-        last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        output.seek(max(output.seek(0, os.SEEK_END) - _LONGEST_LINE, 0))
+        # Masked before it is cut, or half of a secret would stay.
+        last = mask(output.read().decode(errors="replace"), secrets).strip().rpartition("\n")[2][-200:]
     return f"its probe command exited {code}{': ' if last else ''}{last}" if code else None
 
 

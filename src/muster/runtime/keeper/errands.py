@@ -57,6 +57,7 @@ def _probe(order: Message, tasks: dict[int, Assignment], report: Callable[[str],
             offset=task.log_offset,
             env=task.environ,
             workdir=task.workdir,
+            secrets=task.secret_values,
             report=report,
         )
     return task is not None
