@@ -151,3 +151,10 @@ def test_what_is_no_credential_is_let_through(name, value):
     compiled = compile_job({"run": "x", "env": {name: value}})
     assert compiled.plans[0].run.env == {name: value}
     assert value not in str(compiled.warnings)
+
+
+def test_a_passed_variable_that_looks_like_a_credential_is_kept_out_too():
+    job = "pass_env: ['MY_*']\nrun: echo --token dummy-value-99"
+    with pytest.raises(MusterError, match='write "\\$MY_TOKEN"'):
+        compile_job(job, environ={"MY_TOKEN": "dummy-value-99"})
+    assert plan_of(job, environ={"MY_MODEL": "dummy-value-99"}).pass_env == ["MY_*"]

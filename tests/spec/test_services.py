@@ -104,13 +104,14 @@ BOARD = "services: {board: {run: tensorboard}}\n"
         (BOARD + "run: torchrun train.py", "ssh:a,b"),
         (BOARD + "gpus_per_node: 8\nrun: ./train.sh", "ssh:a,b"),
         ("services: {exporter: {run: x, replicas: 2}}\nnodes: 2\nrun: torchrun train.py", "local"),
+        ("services: {exporter: {run: x, replicas: 2}}\nnodes: 2\nrun: accelerate launch train.py", "local"),
         ("services: {exporter: {run: x, replicas: 2}}\nnodes: 2\ngpus_per_node: 8\nrun: ./train.sh", "slurm"),
         (
             "services: {reward: {run: x, gpus_per_node: 1}}\nnodes: 2\ngpus_per_node: 8\nrun: ./train.sh",
             "slurm",
         ),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_service_never_shrinks_a_job_to_one_node(job, on):
     with pytest.raises(MusterError, match=r"1 of the 2 nodes would .*`per: node`"):

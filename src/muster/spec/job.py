@@ -41,7 +41,7 @@ class Job:
             raise self._document.place_of("sbatch").error("write it in the job file, beside `run`")
 
     def _check_secrets(self, document: Node, environ: Mapping[str, str]) -> None:
-        secrets = leaks.Secrets(leaks.declared(document), environ)
+        secrets = leaks.Secrets(leaks.declared(document, environ), environ)
         secrets.check_job(document, self._arguments, self._script.script if self._script else None)
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import fnmatch
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from urllib.parse import quote
 
 from muster.record.errors import MusterError
 from muster.record.plan import Script
+from muster.record.secrets import looks_like_credential
 from muster.spec import credentials
 from muster.spec.document import Node, entries_of, items_of
 from muster.spec.problems import Place
@@ -32,11 +34,16 @@ _IN_ENV = 'leave it out here: tasks have the variable, and `setup` can rename it
 IN_TEMPLATE = 'leave it out here, and let the program read "$NAME", or have `setup` write the file'
 
 
-def declared(document: Node) -> list[str]:
-    """The secrets that the job, its services and its uploads name. The document may still be invalid."""
+def declared(document: Node, environ: Mapping[str, str]) -> list[str]:
+    """Each owner's secrets, and passed variables that look like them. The document may still be invalid."""
     services = [service for _, service in entries_of(document.get("services"))]
     owners = [document, *services, *items_of(document.get("upload"))]
-    return [str(name.value).strip() for owner in owners for name in items_of(owner.get("secrets"))]
+    patterns = (str(pattern.value) for pattern in items_of(document.get("pass_env")))
+    passed = (name for pattern in patterns for name in fnmatch.filter(environ, pattern))
+    return [
+        *(str(name.value).strip() for owner in owners for name in items_of(owner.get("secrets"))),
+        *(name for name in passed if looks_like_credential(name, environ[name])),
+    ]
 
 
 class Secrets:

@@ -13,7 +13,9 @@ from typing import Any
 from muster.spec.document import Node
 from muster.spec.size import Size
 
-_LAUNCHES_RANKS = re.compile(r"(?m)^[^#\n]*(?:\btorchrun\b|torch\.distributed\.(?:run|launch)|\bNODE_RANK\b)")
+_LAUNCHES_RANKS = re.compile(
+    r"(?m)^[^#\n]*\b(?:torchrun|torch\.distributed\.(?:run|launch)|accelerate launch|deepspeed|NODE_RANK)\b"
+)
 
 
 def beside_services(keys: Mapping[str, Any], size: Size, document: Node) -> str:

@@ -37,7 +37,7 @@ class Shared:
     ) -> None:
         self.document = document
         self.environ = environ
-        self.secrets = leaks.Secrets(leaks.declared(document), environ)
+        self.secrets = leaks.Secrets(leaks.declared(document, environ), environ)
         self.keys: Mapping[str, Any] = {}
         self.params: Mapping[str, Any] = {}
         self.per_point: Collection[str] = _swept_names(document)

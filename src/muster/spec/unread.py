@@ -91,8 +91,8 @@ def check_sweep(sweep: Sweep, reads: Reads, params: Collection[str]) -> Iterator
             known = {*params, *reads.mentioned} - {*sweep.swept}
             derived = " (only another param does, which nothing reads)" if name in reads.mentioned else ""
             raise place.error(
-                f"nothing reads {name!r}{derived}, so its values would all run the same thing; "
-                f"{_advice(name, known)}. To repeat a run, add --env 'REPEAT=${{{{ {name} }}}}'"
+                f"nothing reads {name!r}{derived}, so it changes nothing that runs; "
+                f"{_advice(name, known)}. To name or repeat a run, add --env 'REPEAT=${{{{ {name} }}}}'"
             )
     if idle := [name for name in sweep.swept if name not in passed_on]:
         points = sweep.points
