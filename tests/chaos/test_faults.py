@@ -11,6 +11,8 @@ from support.cluster import Cluster
 from chaos import faults
 from chaos.scenario import Scenario
 from chaos.trial import Trial
+from muster.record import codec
+from muster.record.store import Store
 from muster.runtime.agent import Agent
 
 SLICE = [2, 4, 6, 8, 16, 41, 49, 53, 57, 70, 74, 75]  # none at a run's end, where a fault may miss
@@ -84,7 +86,8 @@ def test_clean_spares_a_run_that_was_submitted_again_after_it_looked(local):
     local.write("job.yaml", "run: test $MUSTER_ATTEMPT = 2 && exec sleep 600")
     [run] = local.json("run", "job.yaml", "--on", "local")
     local.muster("rerun", run["id"])
-    Agent().clean(run["dir"], [])  # the second half of `muster clean`
+    submission = codec.encode(Store(run["dir"]).submission)  # for the second half of `muster clean`
+    assert Agent().clean(submission, [], [], {"outputs": True, "dry_run": False})["refusal"]
     assert local.json("cancel", run["id"])[0]["state"] == "cancelled"
     local.muster("rerun", run["id"])
 

@@ -112,7 +112,8 @@ def test_only_a_known_ending_counts_as_one(state, ended):
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        ("echo 'Welcome to the cluster' >&2; echo '4711;hopper'", "4711"),
+        ("echo 'Welcome to the cluster' >&2; echo '4711;hopper'", ("4711", "hopper")),
+        ("echo 'sbatch: error: AssocGrpSubmitJobsLimit' >&2; exit 1", commands.QueueFull),
         ("echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1", Unreachable),
         ("echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1", commands.QueueFull),
         ("echo 'sbatch: error: QOSMaxWallDurationPerJobLimit' >&2; exit 1", MusterError),
@@ -123,7 +124,7 @@ def test_what_sbatchs_answers_mean(tmp_path, reply, expected):
     (tmp_path / "sbatch").write_text(f"#!/bin/sh\n{reply}\n")
     (tmp_path / "sbatch").chmod(0o755)
     try:
-        result = commands.sbatch([], "script", environ={"PATH": str(tmp_path)})
+        result = commands.sbatch([], "script", environ={"PATH": str(tmp_path)}, cluster=None)
     except MusterError as error:
         result = type(error)
     assert result == expected
@@ -138,7 +139,7 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
 def test_a_batch_that_shrank_at_the_submit_limit_names_no_job_that_never_was(tmp_path):
     store = Store(str(tmp_path), Submission("sweep", "", Cluster("", "slurm"), []))
     save(batches.Batch(1, [7, 8], [0, 1], {}), batches.record_path(store, 1, 1))
-    scheduler = Scheduler()
+    scheduler = Scheduler(None)
     scheduler.fresh = True
     scheduler.jobs = {"8_0": commands.Job("8_0", "PENDING", script=batches.script_path(store, 1, 1))}
     submitted = Submitted(store, Launch(1, [7, 8], "", "", processes.identity()))

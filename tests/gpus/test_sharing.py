@@ -111,6 +111,7 @@ def test_the_next_run_starts_once_a_killed_runs_tasks_are_gone(local, here, vict
 def test_a_dead_runs_gpus_come_free_and_its_tasks_go_first(local, here):
     dead = here.submit("dead", 4)
     here.started("dead")
+    wait_until(lambda: [each for each in local.processes("dead.end") if each.command.startswith("sh ")])
     muster = local.processes("__main__.py")
     for number in (signal.SIGSTOP, signal.SIGKILL):  # all at once, so that none can tidy up
         for process in muster:
