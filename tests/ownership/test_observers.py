@@ -69,6 +69,15 @@ def test_every_command_follows_a_job_to_another_cluster(slurm, how):
     assert not slurm.run("squeue", "-h").stdout
 
 
+def test_a_rerun_stays_on_its_cluster(slurm):
+    slurm.lab.boot_other_cluster()
+    name = submit(slurm, "run: test $MUSTER_ATTEMPT = 2\n")
+    ended(slurm, name)
+    assert "rerun it there" in slurm.muster("rerun", name, host="other", check=False).stderr
+    slurm.muster("rerun", name, env={"SLURM_CLUSTERS": "other"})
+    assert ended(slurm, name)["hosts"] == ["node1"]
+
+
 def test_diagnose_asks_the_cluster_that_is_chosen(slurm):
     slurm.lab.boot_other_cluster()
     slurm.write("clusters.yaml", "clusters: {far: {backend: slurm, defaults: {slurm: {clusters: other}}}}\n")

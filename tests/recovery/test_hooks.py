@@ -1,7 +1,8 @@
 """Hooks that are stopped or cut off."""
 
+import pytest
 from support import wait_until
-from support.runs import asleep, ended, own_processes, sleeper, submit
+from support.runs import asleep, ended, own_processes, sleeper, submit, until
 
 
 def hanging_hook(cluster):
@@ -43,3 +44,39 @@ def test_a_cancel_does_not_stop_the_hooks_that_it_sets_off(local):
     wait_until((local.path / "began").exists)
     local.write("go", "")
     assert (cancelling.wait().returncode, ended(local, name)["hooks"]) == (0, {"on_failure": 0})
+
+
+SLOW_HOOKS = """
+    run: touch up; sleep 600
+    hooks: {on_failure: "sleep 0.5; echo $MUSTER_STATE >>ledger", always: echo always >>ledger}
+"""
+
+
+def fail_its_node(slurm, name):
+    host = slurm.json("status", name)[0]["hosts"][0]
+    slurm.lab.root("login", "scontrol", "update", f"NodeName={host}", "State=DOWN", "Reason=silent")
+
+
+def test_hooks_do_not_begin_in_a_job_that_slurm_is_ending(slurm):
+    name = submit(slurm, SLOW_HOOKS)
+    wait_until((slurm.path / "up").exists)
+    fail_its_node(slurm, name)
+    assert ended(slurm, name)["hooks"] == {"on_failure": 0, "always": 0}
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_a_run_that_is_cancelled_between_two_jobs_has_its_hooks(slurm, again):
+    name = submit(slurm, SLOW_HOOKS, "--set", "retry=1")
+    wait_until((slurm.path / "up").exists)
+    standby = slurm.run("squeue", "-h", "-tPD", "-o%i").stdout.strip()
+    slurm.run("scontrol", "hold", standby)
+    slurm.kill(own_processes(slurm, "conduct")[0])
+    until(slurm, name, "queued")
+    cancelling = slurm.spawn("cancel", name)
+    until(slurm, name, "cancelled")
+    slurm.muster("cancel", name) if again else slurm.run("scontrol", "release", standby)
+    assert (cancelling.wait().returncode, ended(slurm, name)["state"]) == (0, "cancelled")
+    ledger = slurm.path / "ledger"
+    assert (ledger.read_text().split() if ledger.exists() else []) == (
+        [] if again else ["cancelled", "always"]
+    )

@@ -113,3 +113,21 @@ def test_a_limited_sweep_outlasts_pruning_a_cancel_and_a_node_that_rejoins(slurm
     assert "skipped" in {record["state"] for record in records}
     ran = sorted(record["label"] for record in records if record["attempts"])
     assert sorted((slurm.path / "hooks").read_text().split()) == ran
+
+
+def test_scancel_of_everything_stops_a_limited_sweep(slurm):
+    slurm.lab.limit("MaxSubmitJobs", 4)
+    job = f"sweep: {{grid: {{n: {list(range(9))}}}, max_running: 2}}\nrun: {COUNTED}; sleep 600\n"
+    name = submit(slurm, job)
+    wait_until(lambda: len(started(slurm)) == 2)
+    slurm.run("scancel", "--me", "--state=PENDING")
+    slurm.run("scancel", "--me")
+    finish_alone(slurm, name)
+    assert started(slurm) == [0, 1]
+
+
+def test_an_array_script_has_one_array_id_under_a_limit(slurm):
+    slurm.lab.limit("MaxSubmitJobs", 3)
+    slurm.write("job.sh", "#!/bin/bash\n#SBATCH --array=1-5\necho $SLURM_ARRAY_JOB_ID >>ledger\n")
+    slurm.muster("run", "job.sh")
+    assert [count for _, count in Counter(map(tuple, ledger(slurm))).items()] == [5]

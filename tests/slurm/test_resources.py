@@ -135,3 +135,15 @@ def test_every_rank_has_one_node(nodes, per_node, stride):
     for node, own in enumerate(dealt):
         assert ranks.place(own) == (node, min(stride, per_node))
         assert {ranks.node_of(rank, nodes, per_node, stride) for rank in own} == {node}
+
+
+@pytest.mark.parametrize("holder", [("salloc",), ("sbatch", "--wait", "--output=/dev/null")])
+def test_runs_inside_one_allocation_use_its_nodes_and_disjoint_gpus(slurm, holder):
+    task = (
+        "echo $(hostname):$CUDA_VISIBLE_DEVICES >>ledger; until [ $(wc -l <ledger) = 4 ]; do sleep 0.05; done"
+    )
+    line = f"muster run --nodes 2 --gpus-per-node 2 -- sh -c '{task}'"
+    slurm.write("two.sh", f"#!/bin/bash -e\n{line} & {line}; wait $!\n", executable=True)
+    slurm.run(*holder, "-N2", "--gpus-per-node=4", "-c4", "./two.sh")
+    places = ["node1:0,1", "node1:2,3", "node2:0,1", "node2:2,3"]
+    assert sorted((slurm.path / "ledger").read_text().split()) == places

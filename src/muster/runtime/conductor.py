@@ -111,6 +111,8 @@ class Conductor:
         if earlier.token:
             self.venue.clear(attempt, earlier.token, earlier.hosts)
         scheduled = self.venue.explain(attempt, earlier.job_id) if earlier.job_id else None
+        if not scheduled and earlier.batch_host:
+            scheduled = self.venue.explain_host(earlier.batch_host, earlier.attempt_started or time.time())
         if scheduled and scheduled.cause == "node_failure" and not scheduled.host:
             # Any other host's death leaves the conductor time to record it.
             scheduled.host = earlier.batch_host or earlier.hosts[0]
@@ -268,6 +270,8 @@ class Conductor:
         if progress.hook:  # the last turn ended with it
             venue.clear(self.folder.attempt(progress.attempt), progress.token or "", progress.hosts)
             progress.hooks[progress.hook], progress.hook = NOT_RUN, None
+        if progress.hooks_due and venue.leaves_hooks(progress, verdict):
+            return False
         while progress.hooks_due:
             crew = self._crew()
             name, progress.token = progress.hooks_due.pop(0), crew.token
@@ -369,9 +373,7 @@ def _venue(store: Store, launch: Launch, index: int, place: dict[str, Any] | Non
     if backend == "slurm":
         from muster.runtime.slurm.venue import AllocationVenue, JobVenue
 
-        if place:
-            return AllocationVenue(launch, place["hosts"], store.submission.cluster.gres)
-        return JobVenue(store, launch, index)
+        return AllocationVenue(launch, place["hosts"]) if place else JobVenue(store, launch, index)
     assert place
     if backend == "ssh":
         from muster.runtime.ssh.venue import SshVenue

@@ -85,6 +85,7 @@ def _dispatch(store: Store, launch: Launch, environ: Mapping[str, str]) -> None:
 def cancel(store: Store, indices: Iterable[int] | None) -> None:
     """A conductor finds the request and stops its tasks with their grace. Waiting jobs are withdrawn."""
     from muster.runtime.status import Reader
+    from muster.runtime.status.standing import UNBEGUN
 
     reader = Reader()
     live = [each for each in reader.read([(store, indices)]) if each.launch and not each.record.done]
@@ -92,19 +93,23 @@ def cancel(store: Store, indices: Iterable[int] | None) -> None:
         raise Unreachable(f"{foreign.id} cannot be cancelled from here: {foreign.reason}")
     waiting: dict[int, list[str | None]] = {}
     for standing in live:
-        progress, launch = standing.progress, standing.launch_number
-        if progress and progress.finishing:
-            if hook := progress.hook or next(iter(progress.hooks_due), None):
-                files.write_json(store.run(standing.index).hook_stop_request(launch, hook), {})
-            continue
-        store.request_stop(standing.index, launch, "cancelled", "cancelled on request")
+        progress, launch, run = standing.progress, standing.launch_number, store.run(standing.index)
+        jobs = reader.scheduler(standing.submitted.launch.slurm_cluster).jobs if standing.submitted else {}
+        own = (standing.record.job_id, progress.next_job_id if progress else None)
+        pending = [job_id for job_id in own if job_id in jobs and jobs[job_id].state == "PENDING"]
+        if not standing.record.finishing:
+            store.request_stop(standing.index, launch, "cancelled", "cancelled on request")
+            # A job that has claimed the run since must have its grace, and the next one may owe it hooks.
+            if standing.has_hooks() or (not progress and files.exists(run.claim(launch, 0))):
+                pending = []
+        elif standing.owed or standing.record.job_id in pending:
+            files.write_json(run.hook_stop_request(launch, UNBEGUN), {})
+        else:
+            pending = []
+            if hook := progress and (progress.hook or next(iter(progress.hooks_due), None)):
+                files.write_json(run.hook_stop_request(launch, hook), {})
         if standing.submitted:
-            jobs = reader.scheduler(standing.submitted.launch.slurm_cluster).jobs
-            own = (standing.record.job_id, progress.next_job_id if progress else None)
-            pending = (job_id for job_id in own if job_id in jobs and jobs[job_id].state == "PENDING")
-            # A job that has claimed the run since must have its grace.
-            claimed = files.exists(store.run(standing.index).claim(launch, 0))
-            waiting.setdefault(launch, []).extend(pending if progress or not claimed else ())
+            waiting.setdefault(launch, []).extend(pending)
     for number, job_ids in waiting.items():
         _withdraw(store, store.launch(number), job_ids)
 

@@ -97,6 +97,7 @@ class Crew:
             private=secrets.names(secrets.declared(plan)),
             masked=list(secrets.masked(plan, carried)),
             variables={
+                **venue.variables(),
                 "MUSTER_RUN": plan.id,
                 "MUSTER_ATTEMPT": str(self.attempt),
                 "MUSTER_HOSTS": ",".join(venue.hosts),

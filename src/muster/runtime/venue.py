@@ -85,6 +85,18 @@ class Venue:
         """What the scheduler says it did to this job, or to an earlier one."""
         return None
 
+    def explain_host(self, host: str, since: float) -> Verdict | None:
+        """What it says has become of a host."""
+        return None
+
+    def variables(self) -> dict[str, str]:
+        """For every task."""
+        return {}
+
+    def leaves_hooks(self, progress: Progress, verdict: Verdict) -> bool:
+        """Whether hooks would be cut off here, and the next turn can run them."""
+        return False
+
     def stand_by(self, progress: Progress) -> None:
         """See to it that another conductor takes the next turn if this one's host dies."""
 

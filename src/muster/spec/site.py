@@ -171,7 +171,9 @@ def _unchosen(environ: Mapping[str, str]) -> str:
     if shutil.which("sbatch", path=environ.get("PATH", "")):
         if environ.get("SLURM_JOB_ID"):
             # salloc's shell is on the login node, where nothing should run by default.
-            return "local" if "SLURMD_NODENAME" in environ else "slurm"
+            is_task = "MUSTER_RUN" in environ or environ.get("SLURM_STEP_NUM_TASKS", "1") != "1"
+            has_one_node = is_task or environ.get("SLURM_JOB_NUM_NODES", "1") == "1"
+            return "local" if "SLURMD_NODENAME" in environ and has_one_node else "slurm"
         raise MusterError(
             "this machine has sbatch and may be a login node: say --on slurm, or --on local to run right here"
         )

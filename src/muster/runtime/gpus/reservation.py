@@ -1,6 +1,7 @@
 """A conductor's own claim on the GPUs of its hosts, where no dispatcher or scheduler holds them for it.
 
-That is so on a Slurm cluster without GPU GRES, and after the run's dispatcher has been killed.
+That is so on a Slurm cluster without GPU GRES, among the runs inside one allocation, and after the run's
+dispatcher has been killed.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ class Reservation:
     def __init__(self, store: Store, launch: Launch, index: int, plan: Plan, venue: Venue) -> None:
         self.store, self.launch, self.venue = store, launch, venue
         self.demand = Demand(index, Need.of(plan))
+        self._in_job = bool(launch.allocation) or not store.submission.cluster.gres
         self._dispatcher = venue.claim and venue.claim["dispatcher"]
         self._allocator: Allocator | None = None
         self._place: Place | None = None
@@ -32,7 +34,7 @@ class Reservation:
     def secure(self, stop: Callable[[], Verdict | None], report: Callable[[str], None]) -> Verdict | None:
         """Before an attempt: wait until the venue has its GPUs. A verdict says that it never will."""
         is_orphaned = self._dispatcher and os.getppid() != self._dispatcher
-        if not self.demand.need.gpus_per_node or (self.store.submission.cluster.gres and not is_orphaned):
+        if not self.demand.need.gpus_per_node or not (self._in_job or is_orphaned):
             return None
         allocator = self._allocator = self._allocator or self._connect()
         reported = None
@@ -72,14 +74,14 @@ class Reservation:
         presumed = {host: [str(index) for index in range(count)] for host in hosts}  # until they answer
         brokers: Brokers
         pool: Pool
-        if submission.cluster.gres and submission.cluster.hosts:
+        if submission.cluster.hosts:
             from muster.runtime.ssh.masters import Masters
 
             brokers, pool = Masters(self.store, None), Pool(presumed)
             brokers.connect(hosts)
-        elif submission.cluster.gres:
+        elif not self._in_job:
             brokers, pool = LocalBroker(), Machine(hosts[0], math.inf)
-        elif hosts == [os.environ.get("SLURMD_NODENAME")]:
+        elif not self.launch.allocation and hosts == [os.environ.get("SLURMD_NODENAME")]:
             brokers, pool = LocalBroker(), Aligned(presumed)
         else:
             job_id = self.launch.allocation or os.environ["SLURM_JOB_ID"]
@@ -88,8 +90,6 @@ class Reservation:
         atexit.register(brokers.close)
         allocator = Allocator(submission, self.launch, pool, brokers, count)
         allocator.position = self.launch.indices.index(self.demand.index)
-        if not submission.cluster.gres:
-            allocator.lease = (
-                None  # Slurm ends the brokers with the job, and nothing renews during an attempt
-            )
+        if self._in_job:  # Slurm ends the brokers with the job, and nothing renews during an attempt
+            allocator.lease = None
         return allocator

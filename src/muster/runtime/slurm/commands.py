@@ -110,8 +110,9 @@ def sbatch(
     options: Iterable[str], script: str, *args: object, environ: Mapping[str, str] | None, cluster: str | None
 ) -> tuple[str, str | None]:
     """The job's id, and the cluster that took it if one was asked for. Without `environ`, a job submits."""
-    if environ is None:
-        environ = {n: v for n, v in without_stale(os.environ).items() if n not in CHOOSING_CLUSTERS}
+    if environ is None or not cluster:
+        own = without_stale(os.environ) if environ is None else environ
+        environ = {name: value for name, value in own.items() if name not in CHOOSING_CLUSTERS}
     reply = call("sbatch", "--parsable", *options, script, *map(str, args), environ=environ, cluster=cluster)
     if found := re.search(r"^(\d+)(?:;(\S+))?$", reply, re.MULTILINE):  # a site's wrapper may chat here too
         return found[1], found[2]

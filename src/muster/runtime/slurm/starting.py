@@ -21,9 +21,14 @@ def prepare(store: Store, launch: Launch, plans: Mapping[int, Plan], environ: Ma
     """Fill in what the launch must record of the site."""
     own = [plans[index] for index in launch.indices]
     earlier = records.load(Launch, store.folder.launch(launch.number - 1))
-    launch.slurm_cluster = options.slurm_cluster(own, environ) or (earlier.slurm_cluster if earlier else None)
+    is_pinned = earlier and earlier.scope  # a rerun stays where the run was
+    launch.slurm_cluster = (
+        earlier.slurm_cluster if earlier and is_pinned else options.slurm_cluster(own, environ)
+    )
     config = commands.config(launch.slurm_cluster)
     launch.scope = commands.scope(config)
+    if earlier and earlier.scope and earlier.scope.split()[0] != config.get("ClusterName"):
+        raise MusterError(f"{store.submission.id} is on the Slurm cluster {earlier.scope}; rerun it there")
     for standing in predecessors(launch.after)[0] if launch.after else ():
         if standing.launch and standing.launch.scope not in (None, launch.scope):
             raise MusterError(f"after: {standing.id} is on another Slurm cluster; `muster wait` for it")

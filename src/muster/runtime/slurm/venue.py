@@ -160,6 +160,22 @@ class JobVenue(SlurmVenue):
         log = tail(folder.launcher_log) + tail(batches.output_path(self.store, self.allocation), 4096)
         return scheduled_verdict(None, log) or verdict_for("node_failure", "Slurm requeued the job")
 
+    def explain_host(self, host: str, since: float) -> Verdict | None:
+        return host_verdict(host, since, None)
+
+    def leaves_hooks(self, progress: Progress, verdict: Verdict) -> bool:
+        is_ending = verdict.cause in ("node_failure", "preempted")
+        return is_ending and self._standby_is_small and bool(progress.next_job_id)
+
+    def variables(self) -> dict[str, str]:
+        """To a script, an array that had to be submitted in pieces is still one."""
+        if self.plan.array_index is None:
+            return {}
+        first = next(
+            (each for each in batches.load_all(self.store, self.launch.number) if each.indices), None
+        )
+        return {"SLURM_ARRAY_JOB_ID": first.job_id} if first and first.job_id else {}
+
     def node_for_hooks(self, excluded: list[str]) -> int:
         return self.hosts.index(self.batch_host) if self.batch_host in self.hosts else 0
 
@@ -221,7 +237,9 @@ class JobVenue(SlurmVenue):
         store, launch = self.store, self.launch
         with contextlib.suppress(MusterError, OSError):
             handed_over = progress.state == "queued"
-            if batches.is_limited(store, launch.number):
+            # `scancel` of all the user's jobs must not be answered with new ones.
+            by_hand = progress.state == "cancelled" and not store.stop_request(self.index, launch.number)
+            if batches.is_limited(store, launch.number) and not by_hand:
                 jobless = handed_over and not progress.next_job_id
                 feeder.pass_on(store, launch, handed_over=self.index if jobless else None)
             elif handed_over and launch.has_prolog:
@@ -271,16 +289,14 @@ class JobVenue(SlurmVenue):
 
 
 class AllocationVenue(SlurmVenue):
-    def __init__(self, launch: Launch, hosts: list[str], gres: bool) -> None:
+    def __init__(self, launch: Launch, hosts: list[str]) -> None:
         super().__init__(hosts)
         assert launch.allocation
-        self.allocation, self.gres = launch.allocation, gres
+        self.allocation = launch.allocation
 
     def links(self, plan: Plan, folder: AttemptFolder, token: str) -> list[Link]:
-        request = options.for_srun(plan, len(self.hosts), {})
-        if plan.gpus_per_node and self.gres:
-            request.setdefault("gres", options.gpu_gres(plan))
-        return [self._step(request, self.hosts, folder, token)]
+        # Steps that overlap are all given the same GPUs. So this one sees all, and its tasks those claimed.
+        return [self._step(options.for_srun(plan, len(self.hosts), {}), self.hosts, folder, token)]
 
     def link(self, node: int, folder: AttemptFolder, token: str) -> Link:
         link = self._step({"nodes": "1", "ntasks": "1", "export": "ALL"}, self.hosts[:1], folder, token)
@@ -299,6 +315,16 @@ def _size(path: str) -> int:
     with contextlib.suppress(OSError):
         return files.patiently(lambda: os.path.getsize(path))
     return 0
+
+
+def host_verdict(host: str, since: float, cluster: str | None) -> Verdict | None:
+    """For a job that Slurm has forgotten: it still knows whether the job's node is down, or has restarted."""
+    with contextlib.suppress(MusterError, ValueError):
+        for node in commands.show("node", host, cluster=cluster):
+            is_down = re.search("DOWN|NOT_RESPONDING|FAIL", node.get("State", ""))
+            if is_down or time.mktime(time.strptime(node["SlurmdStartTime"], "%Y-%m-%dT%H:%M:%S")) > since:
+                return verdict_for("node_failure", f"{host} went down while the job ran there", host=host)
+    return None
 
 
 def scheduled_verdict(state: str | None, log: str) -> Verdict | None:

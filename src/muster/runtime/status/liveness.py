@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from muster.record import files
 from muster.record.states import FINAL_STATES
 from muster.runtime.keeper import processes
-from muster.runtime.status.standing import Standing
+from muster.runtime.status.standing import UNBEGUN, Standing
 
 if TYPE_CHECKING:
     from muster.runtime.status.scheduler import Scheduler
@@ -93,7 +93,9 @@ def _has_more_to_do(standing: Standing, scheduler: Scheduler) -> bool:
     store, progress, submitted = standing.store, standing.progress, standing.submitted
     assert submitted
     request = store.stop_request(standing.index, standing.launch_number)
-    if request and (request["state"] == "cancelled" or not progress):
+    if request and (request["state"] == "cancelled" or not progress) and not standing.has_hooks():
+        return False
+    if files.exists(store.run(standing.index).hook_stop_request(standing.launch_number, UNBEGUN)):
         return False
     batch = submitted.batch_of.get(standing.index)
     if submitted.tries[standing.index] > _MOST_TRIES + (progress.turn if progress else 0):

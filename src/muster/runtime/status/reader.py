@@ -77,6 +77,9 @@ class Reader:
                 continue
             elif not (awaits_job(standing, scheduler) or standing.submitted.has_changed()):
                 self._settle(standing)
+        for standing in standings:
+            if standing.record.state == "queued" and standing.progress and not standing.progress.finishing:
+                _note_cancel(standing)
 
     def _settle(self, standing: Standing) -> None:
         """Nothing is left that could carry the run on. From here on it stays as this says."""
@@ -112,7 +115,7 @@ class Reader:
             return None, None
         from muster.runtime.links import tail
         from muster.runtime.slurm.batches import output_path
-        from muster.runtime.slurm.venue import scheduled_verdict
+        from muster.runtime.slurm.venue import host_verdict, scheduled_verdict
 
         scheduler = self.scheduler(standing.submitted.launch.slurm_cluster)
         job = scheduler.ended(job_id, [store.submission.id, standing.record.name])
@@ -121,6 +124,8 @@ class Reader:
             return state, verdict_for("node_failure", f"the site's Prolog failed on {host}", host=host)
         log = tail(output_path(store, job_id)).strip()
         verdict = scheduled_verdict(state, log)
+        if not (verdict or job) and progress and progress.batch_host and progress.attempt_started:
+            verdict = host_verdict(progress.batch_host, progress.attempt_started, scheduler.cluster)
         if verdict and verdict.cause == "node_failure" and progress and progress.hosts:
             verdict.host = verdict.host or progress.batch_host or progress.hosts[0]
         if not verdict and state == "FAILED" and not store.run(standing.index).attempts():
@@ -158,6 +163,14 @@ class Reader:
         if job_id:
             return inquest.lost(f"Slurm's job {job_id} is gone ({state or 'no record'}), and left no record")
         return inquest.lost("it never started: its submission or its dispatcher was interrupted")
+
+
+def _note_cancel(standing: Standing) -> None:
+    """A run that is cancelled between two jobs is over, though the next must still run its hooks."""
+    request = standing.store.stop_request(standing.index, standing.launch_number)
+    if request and request["state"] == "cancelled" and standing.has_hooks():
+        conclude(standing.record, requested(request))
+        standing.record.finishing, standing.record.reason = True, "its hooks wait for a job"
 
 
 def _has_moved_on(standing: Standing) -> bool:

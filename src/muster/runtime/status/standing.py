@@ -21,6 +21,8 @@ from muster.runtime.keeper import processes
 if TYPE_CHECKING:
     from muster.runtime.status.scheduler import Submitted
 
+UNBEGUN = "waiting"  # as the hook to stop: those that wait for a job
+
 
 @dataclass
 class Standing:
@@ -41,6 +43,10 @@ class Standing:
     @property
     def id(self) -> str:
         return self.record.id
+
+    def has_hooks(self) -> bool:
+        """A run that never started has none."""
+        return bool(self.progress and self.progress.started and self.store.plan(self.index).hooks)
 
     def mark_foreign(self, reason: str) -> None:
         self.foreign = True
