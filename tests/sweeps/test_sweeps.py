@@ -27,7 +27,7 @@ def test_failures_pruning_and_a_rerun(cluster):
         nodes: ${{{{ n }}}}
         sweep: {{grid: {{n: [1, 2], mbz: [8, 4, 2, 1]}}, max_running: 1, memory_grows_with: [mbz]}}
         run: |
-          if [ ${{{{ mbz // n }}}} -ge 2 ]; then {OOM}; fi
+          if [ ${{{{ mbz }}}} -gt ${{{{ n }}}} ]; then {OOM}; fi
           if [ ${{{{ label }}}} = n-2_mbz-1 ] && [ ! -e fixed ]; then exit 3; fi
     """
     name = submit(cluster, job)
