@@ -106,6 +106,7 @@ def test_verdicts_outlast_the_controllers_memory_without_accounting(slurm_with):
     killed = submit(slurm, f"run: {sleeper(slurm)}\n")
     wait_until(lambda: asleep(slurm))
     slurm.kill(own_processes(slurm, "conduct")[0])
+    wait_until(lambda: not slurm.run("squeue", "-h").stdout)
     retried = submit(
         slurm, "retry: {max: 1, backoff: 0s}\nrun: touch up; [ $MUSTER_ATTEMPT = 2 ] || sleep 600\n"
     )
@@ -116,7 +117,7 @@ def test_verdicts_outlast_the_controllers_memory_without_accounting(slurm_with):
     slurm.lab.root("login", "scontrol", "update", f"NodeName={host}", "State=DOWN", "Reason=silent")
     wait_until(lambda: slurm.run("squeue", "-h", "-t", "all", "-o%i").stdout == standby, 150)
     slurm.run("scontrol", "release", standby.strip())
-    assert ended(slurm, retried)["state"] == "succeeded"
+    assert (record := ended(slurm, retried))["state"] == "succeeded", record["evidence"]
     assert status(slurm, failed["id"])["exit_code"] == 5
     assert status(slurm, killed)["state"] in ("lost", "failed")
 
