@@ -3,8 +3,10 @@
 import pytest
 from support.runs import submit
 
+from muster.record.outcome import Verdict
+from muster.record.plan import Group, Plan
 from muster.record.submission import Cluster, Point, Submission
-from muster.runtime.pruning import ruled_out
+from muster.runtime.pruning import bound_to_fail, ruled_out
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory."
 TAKEN = (
@@ -20,10 +22,12 @@ TAKEN = (
         ("{recompute: mbz >= 8}", "recompute", OOM, ["succeeded", "succeeded"]),
         ("{recompute: mbz >= 16}", "recompute", OOM, ["skipped", "succeeded"]),
         ("{}", "'--recompute' if mbz >= 16 else ''", OOM, ["skipped", "succeeded"]),
+        ("{block_size: 8192 // mbz}", "block_size", OOM, ["succeeded", "succeeded"]),
+        ("{}", "8192 // mbz", OOM, ["succeeded", "succeeded"]),
         ("{accum: 64 // mbz}", "accum", OOM, ["skipped", "skipped"]),
         ("{accum: 64 // mbz}", "accum", TAKEN, ["succeeded", "succeeded"]),
     ],
-    ids=["a switch", "a later switch", "a switch in place", "accumulation", "another process"],
+    ids=["switch", "later switch", "inline switch", "length", "inline length", "accum", "another process"],
 )
 def test_larger_points_run_if_they_might_fit(local, derive, used, message, later):
     job = f"""
@@ -43,8 +47,12 @@ def test_larger_points_run_if_they_might_fit(local, derive, used, message, later
         ("grad_accum_steps", (2, 1, 1), [1, 2]),
         ("lr", (1e-4, 1.4e-4, 2e-4), [1, 2]),
         ("global_batch_size", (32, 64, 128), [1, 2]),
-        ("max_len", (1028, 1032, 1040), [1, 2]),
-        ("k", (16, 8, 4), [1, 2]),
+        ("max_len", (1028, 1032, 1040), []),
+        *((name, (16, 8, 4), []) for name in ("block_size", "image_size", "num_frames", "hidden", "n_layer")),
+        ("n_steps", (16, 8, 4), []),
+        ("max_steps", (16, 8, 4), [1, 2]),
+        ("model_name", ("gpt-7b", "gpt-3b", "gpt-1b"), []),
+        ("ckpt_layers", (4, 8, 16), []),
         ("run", ("mbz4", "mbz8", "mbz16"), [1, 2]),
         ("args", ("--tp 1 --accum 4", "--tp 1 --accum 2", "--tp 2 --accum 1"), [1]),
         ("engine", ({"gas": 2, "zero": 1}, {"gas": 1, "zero": 1}, {"gas": 1, "zero": 3}), [1]),
@@ -57,7 +65,34 @@ def test_larger_points_run_if_they_might_fit(local, derive, used, message, later
         ("offload", (None, None, "cpu"), [1]),
     ],
 )
-def test_a_derived_param_spares_a_point_unless_it_merely_follows_the_size(name, values, skipped):
+def test_a_derived_param_spares_a_point_unless_it_is_known_to_save_no_memory(name, values, skipped):
     points = [Point("", "", {"mbz": 4 << at, name: value}, [], "") for at, value in enumerate(values)]
     sweep = Submission("", "", Cluster("", ""), points, memory_grows_with=["mbz"], derived=[name])
     assert ruled_out(sweep, 0) == skipped
+
+
+@pytest.mark.parametrize(
+    ("text", "is_skipped"),
+    [
+        ("train {mbz} {accum}", True),
+        ("train --per_gpu_batch {mbz} --gradient-accumulation-steps={accum} --out o/bs{mbz}_{half}", True),
+        ("train -b {mbz} optim.lr={half}e-4", True),
+        ("micro_batch_size: {mbz}\nbatch_accumulation_per_replica: {accum}", True),
+        ("train {mbz} --seq_len {length}", False),
+        ("train {mbz} --tp {half}", False),
+        ("train {mbz} --tp {mbz}", False),
+        ("train {mbz} --num_frames {accum}", False),
+        ("train {mbz} model.name=gpt-{length}m", False),
+        ("train {mbz} --lr 1 {length}", False),
+        ('{{"batch": {mbz}, "block_size": {length}}}', False),
+    ],
+)
+def test_a_number_in_the_command_spares_a_point_unless_it_is_known_to_save_no_memory(text, is_skipped):
+    def plan(index):
+        params = points[index].params
+        command = text.format(**params, half=params["mbz"] // 2, length=8192 // params["mbz"])
+        return Plan(f"id.{index}", "", "", f"/out/{index}", Group("run", [command], []), params=params)
+
+    points = [Point("", "", {"mbz": mbz, "accum": 64 // mbz}, [], "") for mbz in (2, 4)]
+    sweep = Submission("", "", Cluster("", ""), points, memory_grows_with=["mbz"], derived=["accum"])
+    assert bound_to_fail(sweep, 0, Verdict("failed", cause="gpu_oom"), plan) == ([1] if is_skipped else [])
