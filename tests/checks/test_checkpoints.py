@@ -69,7 +69,7 @@ def safetensors():
 def check(tmp_path, layout, keep, expected, gap=10, **more):
     save(tmp_path / "ckpt", layout, gap)
     before = set(os.listdir(tmp_path / "ckpt"))
-    expected = {name.rstrip("/") for name in expected}
+    expected = {name.split("/")[0] for name in expected}
     assert prune(tmp_path, keep, **more) == expected
     assert set(os.listdir(tmp_path / "ckpt")) == before - expected
 
@@ -113,6 +113,13 @@ SERIES = [
     each("model.ckpt-{}.index", 1234, 2519, 3790, 5001),
     each("model_{:07}.pth", 4999, 9999, 14999, 19999),
     each("model_{}.pt", 5, 10, 15, 20),
+    each("model_{}.pt", 3000, 3417, 4417, 5417),
+    each("checkpoint-{}/trainer_state.json", 42, 123, 456, 1234),
+    each("epoch_{}_lr_{}.pt", *FALLING),
+    each("epoch={}-val/loss={}.ckpt", *FALLING),
+    each("step_{0}/model_{0}.pt", *ONES),
+    each("checkpoint-{0}/global_step{0}/mp_rank_00_model_states.pt", *HUNDREDS),
+    each("step_{0}/ocdbt.process_0/d/f1{0:030x}", *HUNDREDS),
     each("model{:06}.pt", *HUNDREDS),
     each("{:07}.pt", *HUNDREDS),
     each("ema_0.9999_{:06}.pt", *HUNDREDS),
@@ -158,6 +165,8 @@ NO_SERIES = [
     each("model_{}.pt", 256, 512, 768, 1024),
     each("{}/", 0, 1, 2, 3),
     each("resnet{}.pth", 18, 34, 50, 101),
+    each("resnet_{}.pt", 10, 20, 30, 40),
+    each("ckpt_{}_shot.pt", 10, 20, 30, 40),
     each("ckpt_{}b.pt", 1, 7, 13, 70),
     each("ckpt_fold{}.pt", *ONES),
     each("fold_{}/", *ONES),
@@ -191,6 +200,20 @@ NO_SERIES = [
     each("eval_step_{}/", *HUNDREDS),
     each("predictions_step_{}.pt", *HUNDREDS),
     each("log_step_{}.txt", *HUNDREDS),
+    each("checkpoint_{}.pt", 42, 123, 456, 1234, 2024),
+    each("checkpoint_{}.pt", 7, 19, 73, 2718),
+    each("checkpoint_{}.pt", 41, 42, 43, 44, 45),
+    each("checkpoint_{}/", 0, 1, 2, 17, 99),
+    each("checkpoint_{}.pt", 123, 456, 789),
+    each("checkpoint_{}.pt", 111, 222, 333, 444),
+    each("model_{}.pt", 10, 100, 1000, 10000),
+    each("epoch_{}_lr_{}.pt", (3, 0.1), (5, 0.01), (9, 0.001), (14, 0.0001)),
+    each("epoch_{}_lr_{}.pt", (9, 0.1), (10, 0.1), (11, 0.01), (12, 0.01)),
+    each("checkpoint-{}/model_fold{}.pt", *zip(HUNDREDS, ONES, strict=True)),
+    each("epoch_{0}/fold{0}.pt", *ONES),
+    each("epoch_{0}/client{0}.pt", *ONES),
+    each("step_{}/{}.pt", (1, "teacher"), (2, "teacher"), (3, "student"), (4, "student")),
+    each("step_{}/{}.pt", (1, "model"), (2, "model"), (3, "optimizer"), (4, "optimizer")),
     each("step_{}.pt", 400, 300, 200, 100),
 ]
 
@@ -208,6 +231,16 @@ def test_numbers_that_are_not_steps_remove_nothing(tmp_path, names):
         ("epoch={:02}-val_acc={:.2f}.ckpt", (0.1, 0.9, 0.5, 0.6, 0.7), [0, 2]),
         ("epoch={:02}-reward={:.1f}.ckpt", (-9, -1, -5, -6, -7), [0, 2]),
         ("epoch={:02}-val_ours={:.2f}.ckpt", (0.1, 0.9, 0.5, 0.6, 0.7), [2]),
+        ("epoch={}-neg_mse={}.pt", (-0.9, -0.1, -0.5, -0.6, -0.7), [2]),
+        ("epoch={}-val_mse={}.pt", (-0.9, -0.1, -0.5, -0.6, -0.7), [2]),
+        ("epoch{}-neg_loss{}.pt", (0.1, 0.9, 0.5, 0.6, 0.7), [2]),
+        ("epoch={}-neg-val_loss={}.pt", (0.1, 0.9, 0.5, 0.6, 0.7), [2]),
+        ("epoch={}-val_auc_gap={}.pt", (0.9, 0.1, 0.5, 0.6, 0.7), [2]),
+        ("epoch={}-val_dice={}.pt", (0.9, 0.1, 0.5, 0.6, 0.7), [2]),
+        ("epoch={}-val/loss={}.ckpt", (0.9, 0.1, 0.5, 0.6, 0.7), [0, 2]),
+        ("epoch={}-mAP50={}.pt", (0.1, 0.9, 0.5, 0.6, 0.7), [0, 2]),
+        ("epoch={}-mAP50-95={}.pt", (0.1, 0.9, 0.5, 0.6, 0.7), [0, 2]),
+        ("epoch={}-recall@10={}.pt", (0.1, 0.9, 0.5, 0.6, 0.7), [0, 2]),
         ("weights.epoch{:02}-{:.2f}.keras", (0.1, 0.9, 0.5, 0.6, 0.7), [2]),
         ("weights.{:02}-{:.2f}.keras", (0.1, 0.9, 0.5, 0.6, 0.7), [2]),
     ],
@@ -245,6 +278,30 @@ CASES = {
     "weights alone, many times": (
         steps(1) | files(*each("iter_{}/model", 2, 3, 4, 5, 6)),
         "iter_2 iter_3 iter_4 iter_5",
+    ),
+    "another file in the optimizer's place": (steps(1, 2) | files("iter_3/model", "iter_3/ema"), "iter_1"),
+    "a file too many": (steps(1, 2) | files("iter_2/sample.png"), "iter_1"),
+    "fewer ranks": (files("it1/rank0.pt", "it1/rank1.pt") | {"it2/rank0.pt": WEIGHTS * 2}, ""),
+    "fewer shards, and their index": (
+        files("it1/__0_0.distcp", "it1/__1_0.distcp", "it1/.metadata", "it2/.metadata")
+        | {"it2/__0_0.distcp": WEIGHTS * 2},
+        "it1",
+    ),
+    "one training after another": (
+        files(*each("a_step{}.pt", 1, 2, 3), *each("b_step{}.pt", 1, 2)) | {"best.pt": "->a_step1.pt"},
+        "a_step2.pt b_step1.pt",
+    ),
+    "epochs beside steps": (
+        files("step_1.pt", "epoch_1.pt", "step_2.pt", "step_3.pt"),
+        "step_1.pt step_2.pt",
+    ),
+    "two networks in turns": (
+        files("g_it1.pt", "d_it1.pt", "g_it2.pt", "d_it2.pt", "g_it3.pt"),
+        "g_it1.pt d_it1.pt",
+    ),
+    "the optimizers come late": (
+        files(*each("model_it{}.pt", 1, 2, 3), *each("optim_it{}.pt", 1, 2)),
+        "model_it1.pt optim_it1.pt",
     ),
     "a file is short": (steps(1, 2, 3) | {"iter_3/optim": b"w"}, "iter_1"),
     "temporary names": (steps(1, 2, 3) | files("iter_3/a.tmp", "iter_4.tmp/model"), "iter_1"),
@@ -330,6 +387,22 @@ def test_one_that_changed_after_the_survey_stays(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["iter_1", "iter_2"]
 
 
+def test_a_count_that_passes_a_customary_seed_goes_on(tmp_path):
+    for number in range(1, 61):
+        (tmp_path / f"ckpt_{number}.pt").write_bytes(WEIGHTS)
+        prune(tmp_path, 2, dir=".")
+    assert sorted(os.listdir(tmp_path)) == ["ckpt_59.pt", "ckpt_60.pt"]
+
+
+def test_the_copies_of_a_short_save_do_not_add_up_to_a_whole_one():
+    saves = [
+        Save(f"step_{step}", node, files={"model": size}, written=step, inherited=True)
+        for step, size in [(1, 1000), (2, 1000), (3, 500)]
+        for node in (0, 1)
+    ]
+    assert {old.save.path for old in superseded(saves, Checkpoints(".", keep=1))} == {"step_1"}
+
+
 def test_a_folder_that_is_not_there_yet(tmp_path):
     assert prune(tmp_path, 1) == set()
 
@@ -384,7 +457,7 @@ def trainings(draw):
             named = template[1].format(step=step, epoch=turn // 3, within=turn % 3 * interval, loss=loss)
             for part in range(parts - missing if turn == first + count - 1 else parts):
                 path = f"{template[0].format(run)}{named}{template[2].format(part)}.pt"
-                one = Save(path, node=part % hosts, files=1, size=1000, written=len(written))
+                one = Save(path, node=part % hosts, files={"": 1000}, written=len(written))
                 written.append((run, step, part, one))
     return template, parts, written
 

@@ -31,7 +31,7 @@ def trainer():
     Trainer(transformers.GPT2LMHeadModel(config), settings, train_dataset=data, eval_dataset=data).train()
 
 
-def lightning():
+def lightning(**options):
     import lightning
     from lightning.pytorch.callbacks import ModelCheckpoint
 
@@ -41,16 +41,21 @@ def lightning():
             self.layer = torch.nn.Linear(64, 64)
 
         def training_step(self, batch):
-            self.log("ours", LOSSES[self.current_epoch])
+            self.log_dict(dict.fromkeys(["ours", "val/loss"], LOSSES[self.current_epoch]))
             return self.layer(batch).sum()
 
         def configure_optimizers(self):
             return torch.optim.Adam(self.parameters())
 
-    # The names say nothing of the metric. Only the callback's state, inside each file, does.
-    saving = ModelCheckpoint(FOLDER, monitor="ours", save_top_k=-1)
+    saving = ModelCheckpoint(FOLDER, **{"monitor": "ours", "save_top_k": -1, **options})
     fitting = lightning.Trainer(max_epochs=len(LOSSES), callbacks=saving, logger=False, accelerator="cpu")
     fitting.fit(Model(), torch.utils.data.DataLoader(torch.ones(2, 64)))
+
+
+def lightning_in_other_ways():
+    lightning(filename="a-{epoch}-{val/loss:.2f}", monitor=None)
+    lightning(filename="b-{epoch}/model")
+    lightning(filename="c-{epoch}", save_top_k=3, save_weights_only=True)
 
 
 def accelerate():
@@ -75,6 +80,19 @@ def distributed():
     if rank == 0:  # as if the last save had been interrupted
         os.remove(f"{FOLDER}/step-{len(LOSSES)}/.metadata")
     torch.distributed.destroy_process_group()
+
+
+def distributed_with_a_retry():
+    import torch.distributed.checkpoint as dcp
+
+    torch.distributed.init_process_group("gloo")
+    rank, attempt = torch.distributed.get_rank(), int(os.environ["MUSTER_ATTEMPT"])
+    for step in range(30 * attempt - 20, 30 * attempt + 1, 10):
+        dcp.save({f"part{rank}": torch.full((4096,), step)}, checkpoint_id=f"{FOLDER}/step-{step}")
+        torch.save(rank, f"{FOLDER}/step-{step}/loader.pt")  # one name, and other bytes on each host
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+    sys.exit(attempt == 1)
 
 
 globals()[sys.argv[1]]()

@@ -39,6 +39,17 @@ def test_a_frameworks_best_and_its_last_two_whole_saves_stay(local, command, fol
     assert len(deletions(local, record)) == 6 - len(kept.split())
 
 
+def test_lightnings_best_stays_when_it_is_in_a_folder_or_no_save_names_it(local):
+    local.write("savers.py", Path(__file__).with_name("savers.py").read_text())
+    record = run(local, "checkpoints: {dir: ckpt, keep: 2}\nrun: python savers.py lightning_in_other_ways")
+    assert record["state"] == "succeeded", record["evidence"]
+    assert names(Path(record["output"], "ckpt")) == [
+        *(f"a-epoch={epoch}-val" for epoch in (1, 4, 5)),
+        *(f"b-epoch={epoch}" for epoch in (1, 4, 5)),
+        *(f"c-epoch={epoch}.ckpt" for epoch in (1, 2, 3)),
+    ]
+
+
 def test_each_deletion_is_recorded_while_the_run_goes_on(local):
     job = """
         checkpoints: {dir: ckpt, keep: 1, every: 1s}
@@ -110,3 +121,19 @@ def test_what_a_retry_copied_to_every_host_is_pruned_in_its_turn(ssh, part):
     assert (record["state"], record["attempts"]) == ("succeeded", 2)
     for host in record["hosts"]:
         assert [name[:6] for name in names(ssh.visible(f"{record['output']}/ckpt", host))] == ["iter_2"]
+
+
+def test_an_earlier_attempts_sharded_saves_are_pruned_on_every_host(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    ssh.write("savers.py", Path(__file__).with_name("savers.py").read_text())
+    job = """
+        nodes: 2
+        per: rank
+        retry: {max: 1, causes: [user_error], backoff: 0.1s}
+        checkpoints: {dir: ckpt, keep: 2}
+        run: python savers.py distributed_with_a_retry
+    """
+    record = run(ssh, job)
+    assert (record["state"], record["attempts"]) == ("succeeded", 2), record["evidence"]
+    for host in record["hosts"]:
+        assert names(ssh.visible(f"{record['output']}/ckpt", host)) == ["step-50", "step-60"]

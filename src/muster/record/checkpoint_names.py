@@ -27,6 +27,11 @@ class Number:
     digits: str
     value: float
 
+    @property
+    def is_score(self) -> bool:
+        """Beyond doubt: the `f1` in a hash is followed by digits too, but by no fraction."""
+        return self.role is Role.METRIC and "." in self.digits
+
 
 @dataclass(frozen=True)
 class Name:
@@ -44,12 +49,11 @@ class Name:
 
 
 _LOWER_IS_BETTER = "loss|err|error|ppl|perplexity|nll|bpb|bpc|wer|cer|eer|fid|lpips|mse|rmse|mae"
-_HIGHER_IS_BETTER = (
-    r"acc|accuracy|acc@?[15]|top[15]|f1|bleu|rouge[12l]?|auc|auroc|ap|map|map50|m?iou|dice|psnr|ssim"
-    "|precision|recall|reward|return"
-)
+_HIGHER_IS_BETTER = "acc|accuracy|f1|bleu|rouge[12l]?|auc|auroc|ap|map|psnr|precision|recall|reward|return"
+_EITHER_WAY = "top[15]|m?iou|dice|ssim|score|metric"  # also logged as an error or a loss
 _SPLIT = "(?:val|valid|validation|eval|dev|test|train)"
-_METRIC = f"(?:{_SPLIT}[_.-]?|v)?(?:{_LOWER_IS_BETTER}|{_HIGHER_IS_BETTER}|score|metric)"
+_METRIC = f"(?:{_SPLIT}[_.-]?|v)?(?:{_LOWER_IS_BETTER}|{_HIGHER_IS_BETTER}|{_EITHER_WAY})"
+_CUTOFF = r"@?\d[\d.:-]*?"  # of mAP50-95, or recall@10
 _EPOCH = "epoch|ep|e|round"
 _STEP = "(?:global|train|model|time)?(?:step|iter|iteration|update|episode)s?|itr?|gs|ba"
 _SETTING = "(?:max|min|num|n|total|warmup|decay|accum|accumulation|grad|every|diffusion|inference|sampling)"
@@ -57,7 +61,7 @@ _RUN = "seed|fold|split|run|trial|exp|experiment|version|member|rep|repeat"
 _PARALLEL = "[tpdmc]p"
 _PART = f"rank|shard|part|chunk|node|host|gpu|worker|proc|process|layer|expert|consolidated|{_PARALLEL}"
 _HOLDER = (
-    "[a-z]*(?:model|net)|weights?|params|states?|snapshot|save|optim|optimizer|opt|scheduler|ema|adapter|lora"
+    "[a-z]*model|u?net|weights?|params|states?|snapshot|save|optim|optimizer|opt|scheduler|ema|adapter|lora"
     "|policy|agent|actor|critic|generator|discriminator|g|d|"
 )
 _ROLES = [
@@ -74,7 +78,8 @@ _ROLES = [
 ]
 _NUMBER = re.compile(
     rf"""
-      (?<![a-z])(?P<metric>{_METRIC}(?![a-z])|{_SPLIT}_[a-z_]+(?=[=_-]?\d+\.\d))
+      (?<![a-z])(?P<metric>{_METRIC}(?![a-z])(?:{_CUTOFF}(?=[=_]-?\d+\.\d))?
+                         |{_SPLIT}_[a-z_]+(?=[=_-]?\d+\.\d))
         [=_:-]?(?P<figure>-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)
     | (?P<label>(?<![a-z]){_SETTING}_(?:{_STEP}|epochs?)|[a-z]*)[=_.: -]{{0,2}}
       (?: (?P<date>20\d\d[_.-]?(?:0\d|1[012])[_.-]?[0-3]\d(?:[t_-]?\d\d(?:[_:h-]?\d\d){{1,2}})?(?!\d)
@@ -111,12 +116,20 @@ def parse(name: str, prefix: str = "") -> Name:
     return _in_context(Name((*texts, name[end:]), tuple(numbers)))
 
 
-def best_of(metric: Number, values: list[float]) -> set[float]:
-    """Both extremes, unless the metric's name says which is better."""
-    if re.search(f"(?:{_LOWER_IS_BETTER})$", metric.label):
-        return {min(values)}
-    if re.search(f"(?:{_HIGHER_IS_BETTER})$", metric.label):
-        return {max(values)}
+def best_of(name: Name, at: int, values: list[float]) -> set[float]:
+    """Both extremes, unless the metric is a known one that no other word, such as `neg`, may turn round."""
+    words = re.findall("[a-z]+", name.texts[at].rpartition("--")[2])
+    label = name.numbers[at].label
+    before = words[: -len(re.findall("[a-z]+", label))]
+
+    def is_one_of(metrics: str) -> bool:
+        return bool(re.fullmatch(f"(?:{_SPLIT}[_.-]?|v)?(?:{metrics})(?:{_CUTOFF})?", label))
+
+    if all(re.fullmatch(f"{_SPLIT}|model|weights|ckpt|checkpoint", word) for word in before):
+        if is_one_of(_LOWER_IS_BETTER) and min(values) >= 0:  # scikit-learn negates them
+            return {min(values)}
+        if is_one_of(_HIGHER_IS_BETTER):
+            return {max(values)}
     return {min(values), max(values)}
 
 
@@ -156,7 +169,8 @@ def _in_context(name: Name) -> Name:
     """Take back what the rest of the name puts in doubt."""
     labels = [number.label for number in name.numbers]
     stray_label = any(re.fullmatch(f"(?:{_RUN}|{_PART})s?", word) for word in name.words)
-    stray_label |= bool(re.match(f"[_-]{_METRIC}(?![a-z])", name.texts[-1]))
+    unit = re.match("[_-]([a-z]+)", name.texts[-1])  # as in ckpt_10_shot.pt and model_90_acc.pt
+    stray_label |= bool(unit and _role(unit[1]) not in (Role.CHECKPOINT, Role.BARE))
 
     def is_doubtful(at: int, number: Number) -> bool:
         if number.label == "ep":  # also stands for expert parallelism

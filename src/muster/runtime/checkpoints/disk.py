@@ -66,7 +66,7 @@ def remove(checkpoints: Checkpoints, output: str, saves: list[Save]) -> list[str
     for save in saves:
         path, now = os.path.join(folder, save.path), Save(save.path)
         _measure(now, path, None)
-        if (now.files, now.size, now.written, now.busy) == (save.files, save.size, save.written, False):
+        if (now.files, now.written, now.busy) == (save.files, save.written, False):
             # Renamed first, so that an interrupted removal never leaves half a checkpoint under its name.
             with contextlib.suppress(OSError):
                 os.rename(path, os.path.join(os.path.dirname(path), _TRASH + os.urandom(6).hex()))
@@ -96,14 +96,15 @@ def _measure(save: Save, top: str, quiet_since: float | None) -> set[str]:
             if stat.S_ISDIR(info.st_mode):
                 waiting += (os.path.join(path, name) for name in os.listdir(path))
                 continue
-            save.files += 1
+            save.files[path[len(top) + 1 :]] = info.st_size if stat.S_ISREG(info.st_mode) else 0
             save.written = max(save.written, info.st_mtime)
             if stat.S_ISLNK(info.st_mode):
                 needs.update(_hops(path))
             elif stat.S_ISREG(info.st_mode):
-                save.size += info.st_size
                 save.damaged |= path.endswith(_ARCHIVES) and formats.is_cut_short(path, info.st_size)
-                needs.update(os.path.join(os.path.dirname(top), best) for best in formats.named_as_best(path))
+                best = formats.named_as_best(path)
+                save.may_be_best |= best is None
+                needs.update(os.path.join(os.path.dirname(top), name) for name in best or ())
     except OSError:  # it changed under us, or is not ours to read
         save.busy = True
     return needs
@@ -113,6 +114,7 @@ def _pointed_at(others: Iterable[str], saves: Iterable[str]) -> set[str]:
     """What links lead to, and the saves that a pointer file gives by name or by number."""
     targets: set[str] = set()
     words: set[str] = set()
+    best: set[str] = set()
     for path in others:
         if os.path.islink(path):
             targets.update(_hops(path))
@@ -121,13 +123,14 @@ def _pointed_at(others: Iterable[str], saves: Iterable[str]) -> set[str]:
         elif os.path.isfile(path):
             is_pointer = _POINTER.match(os.path.basename(path))
             with contextlib.suppress(FileNotFoundError):
-                words.update(formats.named_as_best(path), formats.words_in(path) if is_pointer else ())
+                best.update(formats.named_as_best(path) or ())
+                words.update(formats.words_in(path) if is_pointer else ())
     numbers = {int(word) for word in words if word.isdecimal()}
     for path in saves:
         name = os.path.basename(path)
         stems = {name, *(name[: dot.start()] for dot in re.finditer(r"\.", name))}
         steps = re.findall(r"(?:step|iter|iteration)[_=-]?(\d+)", name) or re.findall(r"\d+", name)
-        if not (words.isdisjoint(stems) and numbers.isdisjoint(map(int, steps))):
+        if name in best or not (words.isdisjoint(stems) and numbers.isdisjoint(map(int, steps))):
             targets.add(path)
     return targets
 

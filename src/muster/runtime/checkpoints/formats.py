@@ -11,6 +11,8 @@ from collections.abc import Iterator
 
 _HEAD_BYTES = 4096
 _LARGEST_HEADER = 100_000_000  # the safetensors format's own limit
+# Under FSDP and DeepSpeed a save is a folder, and one file in it has the callbacks' state.
+_LIGHTNING = re.compile(r"\.ckpt(/meta\.pt|/checkpoint/(zero_pp_rank_0_)?mp_rank_00_model_states\.pt)?$")
 
 
 def is_cut_short(path: str, size: int) -> bool:
@@ -28,24 +30,35 @@ def is_cut_short(path: str, size: int) -> bool:
 
 
 def is_numbered_by_step(path: str) -> bool:
-    """Orbax's `3/`, and fairseq's `checkpoint_EPOCH_UPDATE.pt`."""
+    """The Trainer's `checkpoint-7/`, TensorFlow's `model.ckpt-7.index`, Orbax's `7/`, and fairseq's
+    `checkpoint_EPOCH_UPDATE.pt`.
+    """
     folder, name = os.path.split(path)
+    if re.fullmatch(r"checkpoint-\d+", name):
+        return os.path.exists(f"{path}/trainer_state.json")
+    if re.fullmatch(r"\D*ckpt-\d+\.(index|meta|data-\d+-of-\d+)", name):
+        return True
     if name.isdigit():
         return os.path.exists(f"{path}/_CHECKPOINT_METADATA")
     is_fairseq = re.fullmatch(r"checkpoint_[1-9]\d*_[1-9]\d*\.pt", name)
     return bool(is_fairseq) and os.path.exists(f"{folder}/checkpoint_last.pt")
 
 
-def named_as_best(path: str) -> list[str]:
-    """The names of the checkpoints that the Hugging Face Trainer or Lightning may load when it ends."""
+def named_as_best(path: str) -> list[str] | None:
+    """The names along the path of what the Hugging Face Trainer or Lightning may load when it ends.
+
+    None for Lightning's weights alone: any of them may be the best, and none says which.
+    """
     found: list[str] = []
     if os.path.basename(path) == "trainer_state.json":
         with open(path, "rb") as file:
             found = list(map(os.fsdecode, re.findall(rb'"best_model_checkpoint": ?"([^"]+)"', file.read())))
-    elif path.endswith(".ckpt"):
+    elif _LIGHTNING.search(path):
         strings = list(_pickled_strings(path))
+        if "pytorch-lightning_version" in strings and not {"callbacks", "lr_schedulers"}.issubset(strings):
+            return None
         found = [value for key, value in zip(strings, strings[1:]) if key == "best_model_path"]
-    return [os.path.basename(best.rstrip("/")) for best in found]
+    return [name for best in found for name in best.split("/") if name]
 
 
 def words_in(pointer: str) -> list[str]:

@@ -61,7 +61,8 @@ class Pruner:
         saves = [codec.decode(Save, {**save, "node": node}) for node in surveys for save in surveys[node]]
         for save in saves:
             save.inherited = self.crew.attempt > 1 and save.written < self._began
-        old = superseded(saves, self.checkpoints, self._ranks())
+        hosts = [host.rpartition("@")[2] for host in self.crew.venue.hosts]
+        old = superseded(saves, self.checkpoints, self._ranks(), hosts)
         if not old:
             return
         # On record first, since a removal may be cut off at any point.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import os
 import re
 from collections import defaultdict
@@ -11,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from muster.record.checkpoint_names import Name, Role, best_of, parse
+from muster.runtime.checkpoints.spacing import is_even, is_periodic
 
 _YEAR, _MONTH, _DAY = r"[23]\d", "(0[1-9]|1[012])", r"(0[1-9]|[12]\d|3[01])"
 _SHORT_DATE = re.compile(f"({_YEAR})?{_MONTH}{_DAY}|20{_YEAR}{_MONTH}?")
@@ -26,15 +25,37 @@ class Save:
     path: str  # relative to the checkpoints' folder
     node: int = 0
     is_folder: bool = False
-    files: int = 0
-    size: int = 0
+    files: dict[str, int] = field(default_factory=dict)  # the size of each, by its path in the save
     written: float = 0.0  # its newest file's time, by its own host's clock
     numbered_by_step: bool = False  # its framework is known, and puts only counters in names
     inherited: bool = False  # from an earlier attempt, so other hosts may have been given copies
     damaged: bool = False  # a file in it was cut short
     busy: bool = False  # it may still be being written
     marked: bool = False  # something outside any save points at it
+    may_be_best: bool = False  # its framework chose by a metric that it did not record
     needs: list[str] = field(default_factory=list)  # the saves that it links to, or names as the best
+
+    @property
+    def size(self) -> int:
+        return sum(self.files.values())
+
+    @property
+    def name(self) -> str:
+        """With the metrics inside it: a metric called `val/loss` makes a folder of half the name."""
+        scored = [file for file in sorted(self.files) if any(n.is_score for n in parse(file).numbers)]
+        return "/".join([os.path.basename(self.path), *scored])
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What the series of all ranks and hosts with one form of name have in common."""
+
+    texts: tuple[str, ...]
+    counts: frozenset[Role]
+    nodes: frozenset[int]
+    began: float
+    ended: float
+    has_several_steps: bool
 
 
 @dataclass
@@ -42,6 +63,7 @@ class Series:
     """Saves on one host whose names differ only in their step, and in metrics."""
 
     run: tuple[str, ...]  # its seed, fold and the like
+    kind: Kind
     saves: dict[Step, Save]
     best: list[Save]
 
@@ -51,8 +73,7 @@ def find_series(saves: Iterable[Save], pattern: str, ranks: int) -> Iterator[Ser
     prefix = re.split(r"[*?[]", os.path.basename(pattern))[0]
     alike: dict[object, list[tuple[Name, Save]]] = defaultdict(list)
     for save in saves:
-        folder, base = os.path.split(save.path)
-        name = parse(base, prefix)
+        folder, name = os.path.dirname(save.path), parse(save.name, prefix)
         alike[folder, name.texts, tuple(number.role for number in name.numbers)].append((name, save))
     for group in alike.values():
         if counters := _counters(group, ranks):
@@ -65,8 +86,11 @@ def _counters(group: list[tuple[Name, Save]], ranks: int) -> list[int]:
     def places(*roles: Role) -> list[int]:
         return [at for role in roles for at, number in enumerate(group[0][0].numbers) if number.role is role]
 
+    def values(at: int) -> set[int]:
+        return {int(name.numbers[at].value) for name, _ in group}
+
     def periodic(*roles: Role) -> list[int]:
-        return [at for at in places(*roles) if _is_periodic({int(n.numbers[at].value) for n, _ in group})]
+        return [at for at in places(*roles) if is_periodic(values(at))]
 
     if places(Role.STEP):
         return places(Role.EPOCH, Role.STEP, Role.AMOUNT)
@@ -79,22 +103,10 @@ def _counters(group: list[tuple[Name, Save]], ranks: int) -> list[int]:
         return []
     if len(regular := periodic(Role.CHECKPOINT, Role.BARE)) == 1:
         return regular
-    if len(unlabelled) == 1 and places(Role.CHECKPOINT) and not _may_be_ranks(group, unlabelled[0], ranks):
-        return unlabelled
+    if len(unlabelled) == 1 and places(Role.CHECKPOINT):
+        [at] = unlabelled
+        return unlabelled if is_even(values(at)) and not _may_be_ranks(group, at, ranks) else []
     return []
-
-
-def _is_periodic(values: set[int]) -> bool:
-    """Whether they read like a save every so many steps, as ranks, sizes and seeds seldom do."""
-    ordered = sorted(values)
-    gaps = [later - earlier for earlier, later in zip(ordered, ordered[1:])]
-    regular = ordered[:-1] if len(ordered) > 2 else ordered  # the last save comes when training ends
-    for offset in (0, 1, -1) if gaps else ():
-        interval = functools.reduce(math.gcd, (value + offset for value in regular))
-        is_power_of_two = not interval & (interval - 1)
-        if interval % 10 == 0 or (gaps.count(interval) > 1 and not is_power_of_two):
-            return True
-    return False
 
 
 def _may_be_ranks(group: list[tuple[Name, Save]], at: int, ranks: int) -> bool:
@@ -116,21 +128,45 @@ def _split(group: list[tuple[Name, Save]], counters: list[int]) -> Iterator[Seri
         if role is Role.METRIC or (role is Role.DECIMAL and at > max(counters))
     ]
     others = [at for at in range(len(roles)) if at not in counters and at not in metrics]
+    others = [at for at in others if not _is_scheduled(group, at, counters)]
+    times = [save.written for _, save in group]
+    kind = Kind(
+        texts=group[0][0].texts,
+        counts=frozenset(roles[at] for at in counters),
+        nodes=frozenset(save.node for _, save in group),
+        began=min(times),
+        ended=max(times),
+        has_several_steps=len({_step(name, counters) for name, _ in group}) > 1,
+    )
     apart: dict[object, list[tuple[Name, Save]]] = defaultdict(list)
     for name, save in group:
         apart[save.node, tuple(name.numbers[at].digits for at in others)].append((name, save))
     for members in apart.values():
         by_step: dict[Step, list[Save]] = defaultdict(list)
         for name, save in members:
-            by_step[tuple(name.numbers[at].value for at in counters)].append(save)
+            by_step[_step(name, counters)].append(save)
         if len(by_step) < len(members):  # one step twice: several trainings, which nothing tells apart
             continue
         path = parse(members[0][1].path)
         yield Series(
             run=tuple(number.digits for number in path.numbers if number.role is Role.RUN),
+            kind=kind,
             saves={step: save for step, [save] in by_step.items()},
             best=[save for at in metrics for save in _best(members, at)],
         )
+
+
+def _step(name: Name, counters: list[int]) -> Step:
+    return tuple(name.numbers[at].value for at in counters)
+
+
+def _is_scheduled(group: list[tuple[Name, Save]], at: int, counters: list[int]) -> bool:
+    """Whether it is a learning rate that changes with every epoch, and no setting of several trainings."""
+    if group[0][0].numbers[at].label != "lr" or at < counters[0]:
+        return False
+    epochs = sorted(name.numbers[counters[0]].value for name, _ in group)
+    rates = {name.numbers[at].value for name, _ in group}
+    return len(rates) == len(epochs) > 3 and all(b - a == 1 for a, b in zip(epochs, epochs[1:]))
 
 
 def _best(members: list[tuple[Name, Save]], at: int) -> list[Save]:
@@ -138,6 +174,6 @@ def _best(members: list[tuple[Name, Save]], at: int) -> list[Save]:
     values = [name.numbers[at].value for name, _ in members]
     if not any(values):
         return []
-    metric = members[0][0].numbers[at]
-    best = best_of(metric, values) | best_of(metric, list(filter(None, values)))
+    name = members[0][0]
+    best = best_of(name, at, values) | best_of(name, at, list(filter(None, values)))
     return [save for value, (_, save) in zip(values, members) if value in best]
