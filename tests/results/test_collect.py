@@ -2,8 +2,12 @@
 
 import json
 import shutil
+import tempfile
+from pathlib import Path
 
-from support.runs import run
+import pytest
+from support.cluster import Cluster
+from support.runs import pool, run
 
 SECRET = "s3cr3t-value"
 
@@ -114,26 +118,79 @@ PRIVATE = """
     results: {files: [r.json]}
     run: |
       echo "$KEY" >made-here; cd "$MUSTER_OUTPUT"; umask 022
-      echo 1 >open; echo {} >r.json; chmod 600 r.json; mkdir -m 700 closed; echo 1 >closed/inside
+      echo "$KEY" >dump; echo 1 >open; echo {} >r.json; chmod 600 r.json
+      mkdir -m 700 closed; echo 1 >closed/inside
 """
 
 
-def test_no_copy_is_more_readable_than_its_source(local):
-    run(local, PRIVATE, "--set", "upload=[archive]", "--collect", "out", env={"KEY": SECRET})
-    for folder in (local.path / "out", *(local.path / "archive").iterdir()):
+@pytest.fixture
+def public():
+    """A local cluster that everybody can reach, which pytest's own folders are not."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        with Cluster.local(Path(folder)) as cluster:
+            yield cluster
+
+
+def test_no_copy_is_more_readable_than_its_source(public):
+    run(public, PRIVATE, "--set", "upload=[archive]", "--collect", "out", env={"KEY": SECRET})
+    for folder in (public.path / "out", *(public.path / "archive").iterdir()):
         assert modes(folder, "open", "r.json", "closed", "closed/inside") == [0o644, 0o600, 0o700, 0o600]
-    assert tree(local.path / "out/workdir") == {"made-here": "*" * len(SECRET)}
+    assert tree(public.path / "out/workdir") == {"made-here": "*" * len(SECRET)}
 
 
-def test_a_laptop_gets_the_same(laptop):
+@pytest.mark.parametrize(("above", "mode"), [(0o700, 0o600), (0o750, 0o640), (0o711, 0o644)])
+def test_the_folders_above_the_output_count(public, above, mode):
+    job = """
+        output: link/out
+        upload: [{to: archive, exact: true}]
+        results: {files: [r.json]}
+        run: cd "$MUSTER_OUTPUT"; umask 022; echo 1 >open; echo {} >r.json
+    """
+    (public.path / "private/below").mkdir(parents=True)
+    (public.path / "private").chmod(above)
+    (public.path / "link").symlink_to("private/below")
+    run(public, job, "--collect", "out")
+    for folder in ("out", "archive"):
+        assert modes(public.path / folder, "open", "logs/node-0.log") == [mode, 0o644]
+        assert not modes(public.path / folder, "r.json")[0] & ~mode
+
+
+def test_a_laptop_gets_the_same_and_keeps_no_secret(laptop):
     record = run(laptop, PRIVATE, env={"KEY": SECRET})
-    laptop.muster("collect", record["id"], "out")
-    out = laptop.visible(laptop.path / "out")
-    [fetched] = laptop.visible(laptop.home).glob("runs/*/copy/0/output")
-    for folder in (out, fetched):
-        assert modes(folder, "open", "r.json", "closed", "closed/inside") == [0o644, 0o600, 0o700, 0o600]
+    out, [home] = laptop.visible(laptop.path / "out"), laptop.visible(laptop.home).glob("runs/*")
+    for command in (["report", record["id"]], *[["collect", record["id"], "out"]] * 2):
+        result = laptop.muster(*command)
+        assert laptop.run("grep", "-rlF", SECRET, laptop.home, check=False).stdout == ""
+    assert "masked a secret in: dump, workdir/made-here\n" in result.stderr
+    assert modes(out, "open", "r.json", "closed", "closed/inside") == [0o644, 0o600, 0o700, 0o600]
+    assert modes(home, "copy", "copy/0/output/open") == [0o700, 0o600]
     assert tree(out / "workdir") == {"made-here": "*" * len(SECRET)}
 
     laptop.run("ssh", "login", "rm", f"{record['output']}/open")
     laptop.muster("collect", record["id"], "out")
     assert not (out / "open").exists()
+
+
+def test_a_laptop_masks_what_a_later_run_left_in_the_output(laptop):
+    output = f"output={laptop.lab.home}/out-{laptop.marker}"
+    first = run(laptop, "code: .\nrun: echo 1 >$MUSTER_OUTPUT/own", "--set", output)
+    run(laptop, PRIVATE, "--set", output, env={"KEY": SECRET})
+    laptop.muster("collect", first["id"], "out")
+    assert tree(laptop.visible(laptop.path / "out"))["dump"] == "*" * len(SECRET)
+
+
+@pytest.mark.parametrize(("folder", "saved"), [("ckpt", "ckpt/step_5"), (".", "checkpoint-5")])
+def test_checkpoints_that_stayed_on_another_host_are_named(ssh, folder, saved):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    job = f"""
+        nodes: 2
+        checkpoints: {{dir: {folder}}}
+        run: |
+          [ $NODE_RANK = 1 ] || exit 0
+          cd "$MUSTER_OUTPUT"; mkdir -p {saved}; echo 1 >{saved}/model.pt; ln -s {saved}/model.pt final.pt
+    """
+    result = ssh.muster("collect", run(ssh, job)["id"], "out")
+    assert (
+        result.stderr == f"muster: not collected: {saved.split('/')[0]}, final.pt (checkpoints, on node2)\n"
+    )

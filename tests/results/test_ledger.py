@@ -12,6 +12,7 @@ from muster.record.layout import RunFolder
 from muster.record.ledger import OwnFiles
 from muster.record.plan import Plan, Results
 from muster.runtime.tracking import claims
+from muster.runtime.tracking.inodes import identities
 from muster.runtime.tracking.tracker import Tracker
 
 GOOD = '{"completed": 8, "output_throughput": 5}\n'
@@ -147,6 +148,28 @@ def test_only_the_added_rows_count_and_they_never_change(new, name, before, afte
     assert run.finish() is None
     new(name).attempt({name: '{"n": 9}'})
     assert [row["n"] for row in run.rows()] == own
+
+
+@pytest.mark.parametrize("by_rename", [True, False])
+@pytest.mark.parametrize(
+    ("name", "before", "after", "own"),
+    [
+        ("r.csv", "n\n1\n", "n\n1\n2\n", [1, 2]),
+        ("r.jsonl", '{"n": 1}\n', '{"n": 1}\n{"n": 2}\n', [1, 2]),
+        ("r.json", '[{"n": 1}]', '[{"n": 1}, {"n": 2}]', [2]),
+    ],
+    ids=itertools.count(),
+)
+def test_a_new_file_that_starts_like_the_old_one_counts_whole(new, name, before, after, own, by_rename):
+    run = new(name).write({name: before}).begin()
+    if not identities(str(run.output), [name]):
+        pytest.skip("this file system's inodes cannot be trusted")
+    if by_rename:
+        (run.write({"draft": after}).output / "draft").rename(run.output / name)
+    else:
+        (run.output / name).unlink()
+        run.write({name: after})
+    assert (run.finish(), [row["n"] for row in run.rows()]) == (None, own)
 
 
 def test_a_later_attempt_keeps_the_sound_rows_of_an_earlier_one(new):

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from muster.record import masking
+from muster.record import archives
 from muster.record.errors import MusterError
 from muster.record.outputs import listing
 from muster.record.plan import Checkpoints, Upload
@@ -74,12 +74,22 @@ def test_a_destination_inside_the_output_is_not_copied_into_itself(ended_run, up
 def test_one_failure_does_not_stop_the_others(ended_run, upload, local):
     blocker = local.write("a-file", "")
     run = ended_run(Upload(f"{blocker}/to"), Upload(f"{local.path}/to"))
-    assert upload(run) == [("failed", f"{blocker}/to/run-1/logs: Not a directory"), DONE]
+    assert upload(run) == [("failed", f"{blocker}/to: Not a directory"), DONE]
+
+
+def test_a_folder_that_cannot_be_made_is_named(ended_run, upload):
+    assert upload(ended_run(Upload("/proc/nope"))) == [("failed", "/proc/nope: No such file or directory")]
+
+
+def test_what_was_set_aside_is_named(ended_run, upload, tmp_path):
+    run = ended_run(Upload(f"{tmp_path}/to"), files={".muster-set-aside/attempt-1/a/b.txt": "1"})
+    assert upload(run) == [DONE]
+    assert run.statuses()[0]["left_out"] == ".muster-set-aside/attempt-1/a/b.txt (set aside)"
 
 
 def test_a_secret_that_the_job_wrote_is_masked_in_the_upload_only(ended_run, upload, tmp_path):
     secret = b"s3cr3t-value"
-    across_chunks = b"." * (masking.CHUNK - 3) + secret + b"\0" + secret
+    across_chunks = b"." * (archives.CHUNK - 3) + secret + b"\0" + secret
     run = ended_run(
         Upload(f"{tmp_path}/to", exact=True), files={"dump": across_chunks}, secrets=["KEY", "MAYBE?"]
     )
@@ -132,7 +142,7 @@ def test_a_secret_is_masked_however_it_was_written(ended_run, upload, tmp_path):
         "a.json": json.dumps({"key": secret}),
         "url": f"https://me:{quote(secret, safe='')}@host",
         "header": base64.b64encode(f"user:{secret}".encode()),
-        "a.gz": gzip.compress(b"." * (masking.CHUNK - 3) + secret.encode()),
+        "a.gz": gzip.compress(b"." * (archives.CHUNK - 3) + secret.encode()),
         "pin": "pin=4711, not 0.4711 or 47110",
         "binary": b"\0 4711 ",
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 from muster.api import runs
 from muster.record.errors import MusterError
 from muster.record.local import LocalRun
-from muster.record.outputs import describe
+from muster.record.outputs import describe, enumerate_names
 from muster.results import collecting
 
 
@@ -20,8 +20,10 @@ def collect(
 
     If some files cannot be copied, it raises once the others have been.
     """
-    fetched = runs.fetch(names, work=True)
-    outcome = collecting.collect(fetched, target, os.environ)
+    with runs.whole(names, work=True) as fetched:
+        outcome = collecting.collect(fetched, target, os.environ)
+    if outcome.masked:
+        notify(f"masked a secret in: {enumerate_names(outcome.masked)}")
     if outcome.left_out:
         notify(f"not collected: {describe(outcome.left_out)}")
     if outcome.moved:

@@ -4,35 +4,65 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from muster.api import home
+from muster.api.mirror import Mirror, download
 from muster.api.watch import Seen, Watch
 from muster.backends import connection
-from muster.record import codec, copies, files, outputs
-from muster.record.errors import MusterError, Unreachable
+from muster.record import codec
+from muster.record.errors import MusterError
 from muster.record.layout import RunFolder, SubmissionFolder
+from muster.record.ledger import watched
 from muster.record.local import LocalRun
-from muster.record.outputs import CHECKPOINTS, Listing
-from muster.record.plan import Checkpoints, Plan
-from muster.record.stamps import Stamp, stamp
+from muster.record.outputs import Listing
+from muster.record.plan import Plan
 from muster.record.store import Store
 from muster.record.submission import Cluster
-from muster.runtime import run_files, transfer
+from muster.runtime import run_files
 from muster.runtime.agent import Agent
 from muster.runtime.venue import conductors_output
 
 
-def fetch(
-    names: Sequence[str], *, output: bool = True, checkpoints: bool = False, work: bool = False
-) -> list[LocalRun]:
-    """Without `output`, a remote run's output is left where it is.
+def fetch(names: Sequence[str], *, output: bool = True) -> list[LocalRun]:
+    """For reading. Of a remote run's output it brings the results, or without `output`, nothing."""
+    fetched = []
+    for local, mirror in _locate(names):
+        if mirror:
+            try:
+                mirror.records(work=False)
+                mirror.output(only=watched(local.plan) if output else [])
+            finally:
+                mirror.mask(keep_unsearched=True)
+        fetched.append(local)
+    return fetched
+
+
+@contextlib.contextmanager
+def whole(names: Sequence[str], *, checkpoints: bool = False, work: bool = False) -> Iterator[list[LocalRun]]:
+    """For copying: the files are as the job wrote them, until the block ends.
 
     `checkpoints` brings those that an upload wants, and `work` what a run wrote in its working copy.
     """
     fetched = []
+    with contextlib.ExitStack() as afterwards:
+        for local, mirror in _locate(names):
+            if work and local.plan.code and not (mirror and mirror.needs_records):
+                local.work = Path(RunFolder(local.record.dir).working_copy)
+                local.work_files = codec.decode(
+                    Listing, run_files.listing("work", local.record.dir, "", None)
+                )
+            if mirror:
+                afterwards.callback(mirror.mask, keep_unsearched=False)
+                mirror.records(work=work)
+                mirror.output(checkpoints=checkpoints)
+            fetched.append(local)
+        yield fetched
+
+
+def _locate(names: Sequence[str]) -> Iterator[tuple[LocalRun, Mirror | None]]:
     selections = home.select(names)
     watch = Watch(selections)
     runs = iter(watch.look())
@@ -41,18 +71,11 @@ def fetch(
         in_sight = os.path.exists(SubmissionFolder(submission.folder).plans)
         agent = watch.here if in_sight else watch.agent(submission)
         for plain, run in zip(agent.plans(submission.folder, selection.indices), runs, strict=False):
-            local = _in_place(run, codec.decode(Plan, plain), in_sight)
-            if work and in_sight and local.plan.code:
-                local.work = Path(RunFolder(run.record.dir).working_copy)
-                local.work_files = codec.decode(Listing, run_files.listing("work", run.record.dir, "", None))
-            if submission.head and run.record.attempts:
-                mirror = _Mirror(watch.agent(submission), run, local)
-                if not in_sight:
-                    mirror.records(work=work)
-                if not (in_sight and local.output.exists()):
-                    mirror.output(wanted=output, checkpoints=checkpoints, may_fail=in_sight)
-            fetched.append(local)
-    return fetched
+            local, mirror = _in_place(run, codec.decode(Plan, plain), in_sight), None
+            if submission.head and run.record.attempts and not (in_sight and local.output.exists()):
+                folder = Path(home.folder_of(submission).path, "copy", str(run.index))
+                mirror = Mirror(watch.agent(submission), local, folder, needs_records=not in_sight)
+            yield local, mirror
 
 
 def push_uploads(run: LocalRun) -> None:
@@ -87,7 +110,7 @@ def slurm_job(job_id: str, on: str | None) -> dict[str, Any]:
     folder = Path(home.root().path, "fetched", f"slurm-{job_id}")
     copies = [folder / os.path.basename(log) for log in job["logs"]]
     for log, copy in zip(job["logs"], copies, strict=True):
-        _download(agent, log, copy, files.PRIVATE_MODE)
+        download(agent, log, copy)
     return {**job, "logs": list(map(str, copies))}
 
 
@@ -110,66 +133,3 @@ def _in_place(run: Seen, plan: Plan, in_sight: bool) -> LocalRun:
     if in_sight and not output.exists() and own_output.exists():
         output = own_output  # the folder has been moved
     return LocalRun(run.record, plan, Path(run.record.dir), output)
-
-
-class _Mirror:
-    """Brings parts of a remote run to this machine, and points its LocalRun at them."""
-
-    def __init__(self, agent: Agent, run: Seen, local: LocalRun) -> None:
-        self._agent, self._local = agent, local
-        self._remote, self._remote_output = RunFolder(run.record.dir), str(local.output)
-        self._copy = RunFolder(os.path.join(home.folder_of(run.submission).path, "copy", str(run.index)))
-
-    def records(self, *, work: bool) -> None:
-        local = self._local
-        local.dir = Path(self._copy.path)
-        self._bring("records", self._remote.path, local.dir)
-        if work and local.plan.code:
-            local.work = Path(self._copy.working_copy)
-            local.work_files = self._bring("work", self._remote.working_copy, local.work)
-
-    def output(self, *, wanted: bool, checkpoints: bool, may_fail: bool) -> None:
-        local, plan = self._local, self._local.plan
-        local.output = Path(self._copy.output)
-        if not wanted:
-            return
-        left = (
-            None if checkpoints and any(upload.checkpoints for upload in plan.uploads) else plan.checkpoints
-        )
-        try:
-            listing = self._bring("output", self._remote_output, local.output, left)
-        except Unreachable as error:
-            if not may_fail:
-                raise
-            local.unfetched = f"{plan.id}: its output cannot be fetched: {error}"
-            return
-        local.left_out = listing.left_out
-        names = {file.name for file in listing.files}
-        skip = {str(local.output / name): why for name, why in listing.left_out.items() if why == CHECKPOINTS}
-        for file in outputs.listing(str(local.output), skip=skip).files:
-            if file.name not in names:  # it has been removed since the last fetch
-                transfer.remove(str(local.output), file.name)
-
-    def _bring(self, part: str, source: str, target: Path, checkpoints: Checkpoints | None = None) -> Listing:
-        plain = checkpoints and codec.encode(checkpoints)
-        listing = codec.decode(
-            Listing, self._agent.run_files(part, self._remote.path, self._remote_output, plain)
-        )
-        listing.files = [file for file in listing.files if transfer.is_inside(file.name)]
-        for file in listing.files:
-            file.mode = copies.without_group(file.mode)
-        copies.make_folders(target, {file.name: file.mode for file in listing.files})
-        for file in listing.files:
-            copy = target / file.name
-            is_current = Stamp(file.name, file.size, file.mtime).matches(stamp(target, file.name))
-            if not is_current or copy.stat().st_mode & 0o077 & ~file.mode:
-                _download(self._agent, f"{source}/{file.name}", copy, file.mode | 0o600, file.size)
-                os.utime(copy, (file.mtime, file.mtime))
-        return listing
-
-
-def _download(agent: Agent, source: str, target: Path, mode: int, size: int | None = None) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with copies.replacing(target, mode) as file:
-        while (size is None or file.tell() < size) and (data := agent.read(source, file.tell())):
-            file.write(data)

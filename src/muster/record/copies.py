@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import gzip
 import os
 import shutil
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-Span = tuple[int, int]  # an offset and a length
+if TYPE_CHECKING:
+    from muster.record.spans import Span
+
 _CHUNK = 1 << 20
 
 
@@ -35,45 +35,18 @@ def replacing(target: Path, mode: int, group: int | None = None) -> Iterator[IO[
         draft.unlink(missing_ok=True)
 
 
-def copy(source: Path, target: Path, mode: int, spans: Sequence[Span] = ()) -> None:
-    """With the source's time, and with asterisks in `spans`, which count in `plain_chunks`."""
+def copy(source: Path, target: Path, mode: int, secrets: Collection[Span] = ()) -> None:
+    """With the source's time, and with asterisks in place of the secrets."""
     with open(source, "rb") as original:
         status = os.fstat(original.fileno())
         with replacing(target, mode, status.st_gid) as file:
-            if not spans:
-                shutil.copyfileobj(original, file, _CHUNK)
-            elif _is_gzip(source):
-                with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as zipped:
-                    zipped.writelines(_starred(source, spans))
+            if secrets:
+                from muster.record import archives, spans
+
+                archives.rewrite(source, spans.starred(source, secrets), file)
             else:
-                file.writelines(_starred(source, spans))
+                shutil.copyfileobj(original, file, _CHUNK)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def plain_chunks(path: Path, size: int) -> Iterator[bytes]:
-    """A file's bytes; of a gzip file, as much as can be unpacked."""
-    damage = suppress(EOFError, gzip.BadGzipFile, zlib.error)
-    with damage, gzip.open(path) if _is_gzip(path) else open(path, "rb") as file:
-        yield from iter(lambda: file.read1(size), b"")
-
-
-def _is_gzip(path: Path) -> bool:
-    with open(path, "rb") as file:
-        return file.read(3) == b"\x1f\x8b\x08"
-
-
-def _starred(path: Path, spans: Sequence[Span]) -> Iterator[bytes]:
-    waiting, start = sorted(set(spans), reverse=True), 0
-    for chunk in map(bytearray, plain_chunks(path, _CHUNK)):
-        end, unfinished = start + len(chunk), []
-        while waiting and waiting[-1][0] < end:
-            offset, length = waiting.pop()
-            here = min(length, end - offset)
-            chunk[offset - start : offset - start + here] = b"*" * here
-            unfinished += [(end, length - here)] if here < length else []
-        waiting += unfinished
-        start = end
-        yield bytes(chunk)
 
 
 def make_folders(root: Path, modes: Mapping[str, int]) -> None:
@@ -82,13 +55,6 @@ def make_folders(root: Path, modes: Mapping[str, int]) -> None:
     for name, mode in modes.items():
         for folder in list(Path(name).parents)[:-1]:
             folders[folder] = folders.get(folder, 0o700) | (mode & 0o044) | (mode & 0o044) >> 2
-
-    def make(folder: Path) -> None:
-        try:
-            (root / folder).mkdir(folders.get(folder, 0o777), parents=folder not in folders, exist_ok=True)
-        except FileNotFoundError:
-            make(folder.parent)
-            (root / folder).mkdir(folders[folder], exist_ok=True)
-
-    for folder in [*sorted(folders, reverse=True), Path()]:
-        make(folder)
+    root.mkdir(parents=True, exist_ok=True)
+    for folder, mode in sorted(folders.items()):
+        (root / folder).mkdir(mode, exist_ok=True)

@@ -8,6 +8,7 @@ its own, which carries on from the one before.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Written:
     empty: bool = False
     rows: int = 0
     fault: str | None = None  # why it is no result
+    masked: bool = False  # the copy has asterisks where the file has a secret
 
 
 @dataclass
@@ -44,8 +46,11 @@ class Ledger:
     written: list[Written] = field(default_factory=list)
     contested: dict[str, str] = field(default_factory=dict)  # file -> a run that may as well have written it
 
-    def changes(self, plan: Plan, output: str, now: list[Stamp]) -> list[Change]:
-        """Of the files that are there `now`, those that have been written since the ledger was opened."""
+    def changes(self, plan: Plan, output: str, now: Mapping[str, Stamp]) -> list[Change]:
+        """Of the files that are there `now`, those that have been written since the ledger was opened.
+
+        A key is the file's real name. Its stamp has the name in the ledger, which holds no secret.
+        """
         written = {each.stamp.name: each for each in self.written}
         known: dict[str, list[Stamp]] = defaultdict(list)
         foreign = set()  # whatever their names: a job may move an old result aside
@@ -54,8 +59,8 @@ class Ledger:
             if stamp.name not in written:
                 foreign.add(_identity(stamp))
         return [
-            Change(Path(output, stamp.name), stamp, known[stamp.name], written.get(stamp.name))
-            for stamp in now
+            Change(Path(output, name), stamp, known[stamp.name], written.get(stamp.name))
+            for name, stamp in now.items()
             if not any(map(stamp.matches, known[stamp.name]))
             and _identity(stamp) not in foreign
             and not _is_rendered(plan, output, stamp)
@@ -68,11 +73,14 @@ class Change:
     stamp: Stamp
     before: list[Stamp]
     earlier: Written | None  # by an earlier attempt of the same run
+    is_new_file: bool = False  # it has taken the place of the one that was there
 
     def added(self) -> str | None:
         """The rows that were appended to a table, under its header. None when the whole file counts."""
         begun = [stamp for stamp in self.before if stamp.begins(str(self.path))]
         base, earlier = max(begun, key=lambda stamp: stamp.end, default=None), self.earlier
+        if self.is_new_file and base and base.end == base.size:  # a JSON array is added to in that way
+            return None
         if not base or (earlier and earlier.whole and not earlier.fault and base.matches(earlier.stamp)):
             return None
         whole, tail = tables.table_text(self.path), tables.table_text(self.path, base.end)
@@ -98,6 +106,7 @@ class Own:
     path: Path
     mode: int | None = None  # of the file itself, where `path` is a copy
     text: str | None = None  # in place of the file's, while a run is still adding to it
+    masked: bool = False
 
     def records(self) -> list[Fields]:
         return tables.read_table(self.path) if self.text is None else tables.parse_table(self.text, self.path)
@@ -139,13 +148,13 @@ class OwnFiles:
         for each in ledger.written:
             name = each.stamp.name
             if each.copy:
-                own[name] = Own(self.run / each.copy, each.mode)
+                own[name] = Own(self.run / each.copy, each.mode, masked=each.masked)
             elif (now := stamps.stamp(self.output, name)) and (not ledger.shared or now.matches(each.stamp)):
                 own[name] = Own(self.output / name)
         # Once a run is lost, what has changed in a shared output may be anybody's.
         if ledger.open and (live or not ledger.shared):
             found = stamps.survey(str(self.output), watched(self.plan), documents=ledger.shared)
-            for change in ledger.changes(self.plan, str(self.output), found):
+            for change in ledger.changes(self.plan, str(self.output), {each.name: each for each in found}):
                 is_rows = self.is_result(change.stamp.name) and tables.is_table(change.stamp.name)
                 own[change.stamp.name] = Own(change.path, text=change.added() if is_rows else None)
         return own

@@ -20,6 +20,7 @@ class LocalRun:
     output: Path
     left_out: dict[str, str] = field(default_factory=dict)  # of a remote output: name -> why
     unfetched: str | None = None  # why `output` lacks more than that
+    modes: dict[Path, int] = field(default_factory=dict)  # of each fetched file's source
     work: Path | None = None  # its working copy, where that was asked for
     work_files: Listing | None = None  # what it wrote there
 

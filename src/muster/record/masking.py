@@ -1,8 +1,4 @@
-"""Keeps secrets out of copies of a run's files, even when the job itself wrote one there.
-
-A secret's value is not stored, so whoever copies later may not have it. For them the conductor notes where in
-the output it found one.
-"""
+"""Keeps secrets out of copies of a run's files, even when the job itself wrote one there."""
 
 from __future__ import annotations
 
@@ -10,135 +6,124 @@ import base64
 import contextlib
 import json
 import os
-import re
 import urllib.parse
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from muster.record import copies, secrets, store
-from muster.record.copies import Span
+from muster.record import secret_places, secrets, spans
 from muster.record.layout import RunFolder
+from muster.record.ledger import watched
 from muster.record.plan import Plan
-from muster.record.stamps import Stamp, stamp
+from muster.record.secret_places import OUTPUT, WORK, Recovered, Searched, SecretPlaces
+from muster.record.spans import SHORTEST_ANYWHERE, Span
+from muster.record.stamps import stamp
 
 CREDENTIALS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
-CHUNK = 1 << 22
+IN_NAMES = b"MASKED"  # Windows and CI artifacts take no asterisk in a name
 
-# A short value turns up in files by chance, and masking it would damage them. So it counts only as a word of
-# its own in text, and one that would not be masked in a log does not count.
-SHORTEST_WORD = 4
-SHORTEST_SECRET = 6
-SHORTEST_UNDECLARED = 16
+_SHORTEST = 4  # as in logs
+_SHORTEST_UNDECLARED = 16
+_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 _MOST_SEARCHED = 512 << 20  # bytes, while the run still holds its GPUs
 _MOST_FILES = 10_000
 
 
-@dataclass
-class Searched:
-    stamp: Stamp
-    spans: list[list[int]]
-
-
-@dataclass
-class SecretPlaces:
-    names: list[str]  # the variables that the tasks had
-    files: list[Searched] = field(default_factory=list)
-
-
 class Mask:
-    def __init__(self, plan: Plan, environ: Mapping[str, str], run: Path | None = None) -> None:
-        """With `run`, it also uses what that run's conductor noted."""
+    """The secrets in `environ`, and those that were noted in the files of this run or in its output."""
+
+    def __init__(self, plan: Plan, environ: Mapping[str, str], run: Path, output: Path) -> None:
         values = secrets.masked(plan, environ)
         credentials = {environ.get(name, "") for name in CREDENTIALS}
-        self._in_text = sorted({*values.values(), *credentials} - {""}, key=len, reverse=True)
-        sure = [*values.values(), *(value for value in credentials if len(value) >= SHORTEST_UNDECLARED)]
-        forms = {form for value in sure for form in _forms(value) if len(form) >= SHORTEST_WORD}
-        self._in_files = sorted(forms)
+        sure = [*values.values(), *(value for value in credentials if len(value) >= _SHORTEST_UNDECLARED)]
+        self._in_text = {*values.values(), *credentials} - {""}
+        self._in_files = {form for value in sure for form in _forms(value) if len(form) >= _SHORTEST}
+        self._patterns = os.fsencode("\0".join(watched(plan)))
+
+        self._folders = {OUTPUT: output, WORK: Path(RunFolder(str(run)).working_copy)}
+        self.noted = secret_places.of_run(RunFolder(str(run)))
+        self.read_notes()
+
         own = [*plan.secrets, *(name for service in plan.services for name in service.secrets or ())]
         given = {*secrets.names(own), *secrets.passed(plan, environ)}
         self.names = sorted(given.intersection(values))
-        noted = _newest(RunFolder(str(run))) if run else None
-        needed = noted.names if noted else [name for name in own if not name.endswith("?")]
+        needed = self.noted.names if self.noted else [name for name in own if not name.endswith("?")]
         self.unset = sorted({name for name in needed if name not in values})
-        self._noted = {each.stamp.name: each for each in noted.files} if noted else {}
+
+    def read_notes(self) -> None:
+        """A value that has been read once stays known, whatever becomes of its file."""
+        self.output_notes = secret_places.in_output(self._folders[OUTPUT])
+        others = (each for places in self.output_notes.values() for each in places.files)
+        self._recovered = Recovered(self._folders, self.noted.files if self.noted else [], others)
+        self._in_files |= self._recovered.values
+        self._in_text.update(map(os.fsdecode, self._recovered.values))
 
     @property
     def is_empty(self) -> bool:
         return not self._in_files
 
     def text(self, text: str) -> str:
-        for value in self._in_text:
+        for value in sorted(self._in_text, key=len, reverse=True):
             # An error about a bad header quotes it with repr().
             text = text.replace(value, "***").replace(repr(value)[1:-1], "***")
         return text
 
     def data(self, data: bytes) -> bytes:
-        masked = bytearray(data)
-        for offset, length in self._find(data):
-            masked[offset : offset + length] = b"*" * length
-        return bytes(masked)
+        return spans.star(data, spans.find(self._in_files, data))
 
-    def covers(self, path: Path, name: str) -> bool:
-        """Whether `spans` would find every secret in this file. `name` is the one that it was noted under."""
-        return not self.unset or self._recall(path, name) is not None
+    def name(self, name: str) -> str:
+        """What a copy of the file is called."""
+        raw, masked, done = os.fsencode(name), b"", 0
+        for start, end in self._in_name(name):
+            masked += raw[done:start] + IN_NAMES if start >= done else b""
+            done = max(done, end)
+        return os.fsdecode(masked + raw[done:])
 
-    def spans(self, path: Path, name: str = "") -> list[Span]:
-        return [*(self._recall(path, name) or ()), *self._search(path)]
+    def covers(self, path: Path) -> bool:
+        """Whether `spans` would find every secret in this file."""
+        return not self.unset or self._recovered.spans(path) is not None
 
-    def places(self, files: Iterable[tuple[str, Path]]) -> SecretPlaces:
-        """Search as many of these files as a few seconds allow, the smallest first."""
-        stamped = [(found, path) for name, path in files if (found := _stamp(path, name))]
-        stamped.sort(key=lambda pair: pair[0].size)
+    def spans(self, path: Path) -> set[Span]:
+        return spans.search(self._in_files, path).union(self._recovered.spans(path) or ())
+
+    def places(self, files: Iterable[tuple[str, str]]) -> SecretPlaces:
+        """Search those that are known to hold a secret, then as many as a few seconds allow, smallest first.
+
+        Each file is OUTPUT or WORK, and its name there.
+        """
+        known = {
+            (kind, str(path.relative_to(folder)))
+            for kind, folder in self._folders.items()
+            for path in self._recovered.holders
+            if path.is_relative_to(folder)
+        }
+        stamped = [
+            (kind, each) for kind, name in {*files, *known} if (each := stamp(self._folders[kind], name))
+        ]
+        stamped.sort(key=lambda pair: (pair[1].size, pair[1].name))
         places, budget = SecretPlaces(self.names), _MOST_SEARCHED
-        for found, path in stamped[:_MOST_FILES]:
-            if (budget := budget - found.size) >= 0:
+        for number, (kind, found) in enumerate(stamped):
+            budget -= found.size
+            if (budget >= 0 and number < _MOST_FILES) or (kind, found.name) in known:
+                folder = self._folders[kind]
                 with contextlib.suppress(OSError):
-                    places.files.append(Searched(found, [*map(list, self._search(path))]))
+                    content = self.spans(folder / found.name)
+                    places.files.append(Searched.of(kind, folder, found, content, self._in_name(found.name)))
         return places
 
-    def _recall(self, path: Path, name: str) -> list[Span] | None:
-        noted = self._noted.get(name)
-        if noted and noted.stamp.matches(_stamp(path, name)):
-            return [(offset, length) for offset, length in noted.spans]
-        return None
-
-    def _search(self, path: Path) -> Iterator[Span]:
-        if not self._in_files:
-            return
-        overlap = max(map(len, self._in_files)) + 1
-        start, window = 0, b""
-        for chunk in copies.plain_chunks(path, CHUNK):
-            start, window = start + len(window[:-overlap]), window[-overlap:] + chunk
-            yield from ((start + offset, length) for offset, length in self._find(window))
-
-    def _find(self, data: bytes) -> Iterator[Span]:
-        for value in self._in_files:
-            if len(value) >= SHORTEST_SECRET:
-                at = -1
-                while (at := data.find(value, at + 1)) >= 0:
-                    yield at, len(value)
-            elif b"\0" not in data:
-                words = re.finditer(rb"(?<![\w.])%s(?!\w|\.\d)" % re.escape(value), data)
-                yield from ((word.start(), len(value)) for word in words)
+    def _in_name(self, name: str) -> list[tuple[int, int]]:
+        """A word that the job file has in the names of its results must stay, or they would not be found."""
+        values = [value for value in self._in_files if value not in self._patterns]
+        return sorted(spans.find(values, os.fsencode(name)))
 
 
 def _forms(value: str) -> set[bytes]:
-    """As it is, and as programs write it into JSON, a URL or an Authorization header."""
+    """As it is, and as programs write it into JSON, a URL, an Authorization header or a NumPy array."""
     raw = os.fsencode(value)
     escaped = (json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
     forms = {raw.strip(), *map(os.fsencode, escaped), urllib.parse.quote(raw, safe="").encode()}
-    forms.update(line.strip() for line in raw.splitlines() if len(line.strip()) >= SHORTEST_UNDECLARED)
+    forms.update(line.strip() for line in raw.splitlines() if len(line.strip()) >= _SHORTEST_UNDECLARED)
+    if len(raw.strip()) >= SHORTEST_ANYWHERE:  # without the outer zeros, both byte orders are mostly one form
+        forms.update(value.strip().encode(wide, "surrogatepass").strip(b"\0") for wide in _WIDE)
     # Base64 spells it in three ways, by what comes before it. These are the groups that it fills alone.
     encoded = (base64.b64encode(raw[skip : len(raw) - (len(raw) - skip) % 3]) for skip in range(3))
-    return forms | {form for form in encoded if len(form) >= 2 * SHORTEST_SECRET}
-
-
-def _stamp(path: Path, name: str) -> Stamp | None:
-    found = stamp(path.parent, path.name)
-    return found and Stamp(name, found.size, found.mtime)
-
-
-def _newest(run: RunFolder) -> SecretPlaces | None:
-    noted = (store.load(SecretPlaces, run.attempt(n).secret_places) for n in reversed(run.attempts()))
-    return next(filter(None, noted), None)
+    return forms | {form for form in encoded if len(form) >= 2 * SHORTEST_ANYWHERE}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from muster.record import copies, serving
 from muster.record.errors import MusterError
-from muster.record.layout import COLLECTED_RECORD
+from muster.record.layout import COLLECTED_RECORD, RunFolder
 from muster.record.local import LocalRun
 from muster.record.masking import Mask
 from muster.record.outputs import describe, run_reach
@@ -30,6 +30,7 @@ EARLIER = ".earlier"  # holds what was in the way and exists nowhere else
 @dataclass
 class Outcome:
     left_out: dict[str, str] = field(default_factory=dict)  # name -> why
+    masked: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)  # into EARLIER
     failures: list[str] = field(default_factory=list)  # what should have been copied, and was not
 
@@ -41,7 +42,7 @@ def collect(runs: Sequence[LocalRun], target: Path, environ: Mapping[str, str]) 
     folder = _Folder(target.resolve(), {run.output.resolve() for run in runs})
     folder.clear(runs)
     for run in runs:
-        folder.fill(run, "" if alone else f"{run.record.id}/", Mask(run.plan, environ, run.dir))
+        folder.fill(run, "" if alone else f"{run.record.id}/", Mask(run.plan, environ, run.dir, run.output))
     return folder.outcome
 
 
@@ -65,34 +66,37 @@ class _Folder:
                     self._take_out(earlier, again=record.id in ids)
 
     def fill(self, run: LocalRun, prefix: str, mask: Mask) -> None:
-        target, found = self._root / prefix, self._contents(run)
+        target, found = self._root / prefix, self._contents(run, mask)
         self._withhold(found, run, mask)
         archive, record = found.free(numbered("logs.tar.gz")), found.free(numbered(COLLECTED_RECORD))
         copied = self._copy(found, run, target, mask)
         logs = [name for attempt in found.logs for name in attempt if name in found.files]
-        modes = [run_reach(str(run.dir)), *(found.files[name].mode for name in logs)]
+        modes = [_record_mode(run), *(found.files[name].mode for name in logs)]
         mode = functools.reduce(operator.and_, modes, 0o644)
         self._replace(target / archive, functools.partial(_pack, target, logs, mode))
+        masked = [name for name, item in found.files.items() if item.is_altered]
         listed = Manifest(
             run.plan.results,
             files=[*copied, *map(Copied, filter(None, [stamp(target, archive)]))],
             own=[name for name in found.own if name in found.files],
             logs=found.logs,
             left_out=found.left_out,
+            masked=masked,
             processes=processes(run.plan),
             service_gpus=serving.service_gpus(run.plan),
             among_others=bool(prefix),
         )
         self._replace(target / record, functools.partial(_write, manifest.encode(run.record, listed), mode))
         self.outcome.left_out.update({prefix + name: why for name, why in found.left_out.items()})
+        self.outcome.masked += [prefix + name for name in masked]
 
-    def _contents(self, run: LocalRun) -> Contents:
+    def _contents(self, run: LocalRun, mask: Mask) -> Contents:
         skip = {str(run.output / name): why for name, why in run.left_out.items()}
         skip |= dict.fromkeys([str(self._root), str(self._root / EARLIER)], "the destination")
-        found = contents(run.own_files(), skip=skip)
-        found.left_out.update(run.left_out)
+        found = contents(run.own_files(), mask, skip=skip, modes=run.modes)
+        found.leave_out(run.left_out)
         if run.work and run.work_files:
-            found.add_folder("workdir", run.work, run.work_files, "work")
+            found.add_folder("workdir", run.work, run.work_files)
         self.outcome.failures += filter(None, [run.unfetched])
         return found
 
@@ -112,7 +116,7 @@ class _Folder:
             except OSError as error:
                 failed[name] = error.strerror or str(error)
             else:
-                copied += [Copied(each, str(item.path)) for each in [stamp(target, name)] if each]
+                copied += [Copied(each, mask.name(str(item.path))) for each in [stamp(target, name)] if each]
         self._give_up(found, run, failed)
         return copied
 
@@ -182,6 +186,10 @@ class _Folder:
             while folder != self._root:
                 folder.rmdir()
                 folder = folder.parent
+
+
+def _record_mode(run: LocalRun) -> int:
+    return run.modes.get(Path(RunFolder(str(run.dir)).state)) or run_reach(str(run.dir))
 
 
 def _pack(folder: Path, names: list[str], mode: int, path: Path) -> None:

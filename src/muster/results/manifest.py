@@ -31,6 +31,7 @@ class Manifest:
     own: list[str] = field(default_factory=list)  # the output's files that a report may read
     logs: list[list[str]] = field(default_factory=list)  # for each attempt, from the oldest
     left_out: dict[str, str] = field(default_factory=dict)
+    masked: list[str] = field(default_factory=list)  # the copies that differ from their sources
     processes: int = 0
     service_gpus: int = 0
     among_others: bool = False  # `collect` chose its folder, as for a sweep's point

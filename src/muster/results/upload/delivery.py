@@ -16,7 +16,7 @@ from muster.record.files import read_json, write_json
 from muster.record.layout import RunFolder
 from muster.record.ledger import OwnFiles
 from muster.record.masking import Mask
-from muster.record.outputs import ABSENT, describe
+from muster.record.outputs import ABSENT, describe, enumerate_names
 from muster.record.plan import Plan, Upload
 from muster.results.contents import Item, contents
 from muster.results.upload.destination import Postponed, Refused, Store, locate
@@ -39,6 +39,7 @@ class Source:
     output: Path
     left_out: dict[str, str] = field(default_factory=dict)  # when the output was fetched
     unfetched: str | None = None
+    modes: dict[Path, int] = field(default_factory=dict)
 
     def statuses(self) -> list[dict[str, Any]]:
         return list((read_json(RunFolder(str(self.dir)).uploads) or {}).get("uploads", []))
@@ -56,10 +57,11 @@ class Parcel:
     position: int  # in uploads.json
     folders: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
+    items: dict[str, Item] = field(default_factory=dict)
 
     @functools.cached_property
     def mask(self) -> Mask:
-        return Mask(self.source.plan, os.environ, self.source.dir)
+        return Mask(self.source.plan, os.environ, self.source.dir, self.source.output)
 
     def require_secrets(self) -> None:
         """Without them, a library would look for other credentials and upload as somebody else."""
@@ -81,8 +83,9 @@ class Parcel:
         skip = dict.fromkeys(inside, "a destination")
         skip |= {str(source.output / name): why for name, why in source.left_out.items()}
         own = OwnFiles(plan, source.dir, source.output)
-        found = contents(own, checkpoints=self.upload.checkpoints, skip=skip)
-        self.left_out = source.left_out | found.left_out
+        found = contents(own, self.mask, checkpoints=self.upload.checkpoints, skip=skip, modes=source.modes)
+        found.leave_out(source.left_out)
+        self.items, self.left_out = found.files, found.left_out
         for name in list(found.files) if store.scheme == "hf" else ():
             if git := re.match(r"(.*/)?\.git(?=/|$)", name):
                 self.left_out[git[0]] = "the Hub takes no .git"
@@ -101,6 +104,8 @@ class Parcel:
         if error is None:
             status.update(state="done", error=None)
             status.update({"left_out": self.mask.text(describe(self.left_out))} if self.left_out else {})
+            masked = [name for name, item in self.items.items() if item.is_altered]
+            status.update({"masked": enumerate_names(masked)} if masked else {})
         else:
             state = "pending" if isinstance(error, Postponed) else "failed"
             status.update(state=state, error=" ".join(self.mask.text(_explain(error)).split())[:500])

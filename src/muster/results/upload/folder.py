@@ -20,7 +20,14 @@ class Folder:
     def send(self, files: Mapping[str, Item], title: str) -> dict[str, str]:
         copies.make_folders(self._root, {name: item.mode for name, item in files.items()})
         for name, item in files.items():
-            there = stamp(self._root, name)
-            if not (there and there.matches(stamp(item.path.parent, item.path.name))):
+            if not _has_arrived(item, self._root / name):
                 copies.copy(item.path, self._root / name, item.mode)
         return {}
+
+
+def _has_arrived(item: Item, target: Path) -> bool:
+    """A masked copy has the size and the time of one that is not."""
+    there = stamp(target.parent, target.name)
+    if item.is_altered or not (there and there.matches(stamp(item.path.parent, item.path.name))):
+        return False
+    return not target.stat().st_mode & 0o077 & ~item.mode

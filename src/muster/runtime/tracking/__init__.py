@@ -21,8 +21,10 @@ def begin(crew: Crew, wait_until: Callable[[Callable[[], bool]], object] | None 
     Hooks give no `wait_until`: what the hosts said before the attempt still holds.
     """
     plan, venue = crew.plan, crew.venue
-    shared = plan.output != RunFolder(venue.on_hosts(os.path.dirname(crew.folder.path))).output
-    if not shared and plan.results == Results() and not secrets.masked(plan, os.environ):
+    run = RunFolder(os.path.dirname(crew.folder.path))
+    shared = plan.output != RunFolder(venue.on_hosts(run.path)).output
+    had_secrets = any(os.path.exists(run.attempt(number).secret_places) for number in run.attempts())
+    if not (shared or plan.results != Results() or had_secrets or secrets.masked(plan, os.environ)):
         return None
     from muster.runtime.tracking.tracker import Tracker
 

@@ -12,16 +12,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from muster.record import codec, copies, files, outputs, stamps, tables
+from muster.record import codec, copies, files, outputs, secret_places, stamps, tables
 from muster.record import store as records
 from muster.record.errors import MusterError
 from muster.record.layout import AttemptFolder, RunFolder
 from muster.record.ledger import TRAINER_STATE, Change, Ledger, Written, declared, newest, watched
-from muster.record.masking import Mask, SecretPlaces
+from muster.record.masking import Mask
 from muster.record.patterns import FilePattern
 from muster.record.plan import Plan
+from muster.record.secret_places import OUTPUT, WORK, SecretPlaces
 from muster.record.stamps import Stamp
 from muster.runtime.tracking.claims import Claim, OutputClaim
+from muster.runtime.tracking.inodes import Identity, identities
 from muster.runtime.tracking.judge import MOST_PARSED, Judge, missing_results
 from muster.runtime.working_copy import WorkingCopy
 
@@ -37,25 +39,29 @@ class Tracker:
         self._run = RunFolder(os.path.dirname(attempt.path))
         self._shared = shared
         self._claim = OutputClaim(plan, self._run.path, output) if self._shared and declared(plan) else None
-        self._mask = Mask(plan, os.environ)
+        self._mask = Mask(plan, os.environ, Path(self._run.path), Path(output))
+        self._is_gathered = False  # from other disks, which makes a new file of each
+        self._identities: dict[str, Identity] = {}
         self._ledger: Ledger | None = None
         self._budget = MOST_PARSED
 
     def ask_hosts(self, crew: Crew, wait_until: Callable[[Callable[[], bool]], object]) -> list[Stamp]:
         """What lies in the output on hosts with disks of their own. The tasks may add to it."""
         apart = [node for (node, slot), ready in crew.ready.items() if not (slot or ready["shares_output"])]
+        self._is_gathered = bool(apart)
         if not (self._shared and apart):
             return []
         errand = crew.errand("stamps", apart, output=self._plan.output, patterns=watched(self._plan))
         wait_until(lambda: len(crew.results[errand]) >= len(apart))
         if None in crew.results[errand]:
             raise OSError(errno.EIO, "a host cannot list it", self._plan.output)
-        return [codec.decode(Stamp, plain) for found in crew.results[errand] for plain in found]
+        return [self._named(codec.decode(Stamp, each)) for found in crew.results[errand] for each in found]
 
     def begin(self, on_hosts: list[Stamp] | None = None) -> None:
         """Without `on_hosts`, as for hooks, the attempt's still hold."""
         if not self._mask.is_empty:
-            records.save(SecretPlaces(self._mask.names), self._attempt.secret_places)
+            earlier = self._mask.noted.files if self._mask.noted else []
+            records.save(SecretPlaces(self._mask.names, earlier), self._attempt.secret_places)
         if not (self._shared or declared(self._plan)):
             return
         # An earlier release kept no ledger. All that is in a run's own output is the run's.
@@ -66,7 +72,9 @@ class Tracker:
         if self._claim:
             self._claim.begin()
             now = self._survey()  # a run that has ended meanwhile is no rival
-        present = {stamp.name: stamp for stamp in now}
+        if on_hosts is not None and not self._is_gathered:
+            self._identities = identities(self._output, [name for name in now if now[name].digest])
+        present = {stamp.name: stamp for stamp in now.values()}
         ledger.written = [
             each
             for each in ledger.written
@@ -75,7 +83,7 @@ class Tracker:
         ]
         ledger.contested = {name: run for name, run in ledger.contested.items() if name in present}
         hosts = ledger.on_hosts if on_hosts is None else on_hosts
-        self._ledger = dataclasses.replace(ledger, open=True, before=now, on_hosts=hosts)
+        self._ledger = dataclasses.replace(ledger, open=True, before=[*now.values()], on_hosts=hosts)
         records.save(self._ledger, self._attempt.ledger)
 
     def finish(self) -> str | None:
@@ -98,17 +106,23 @@ class Tracker:
             return f"the results could not be kept: {error.filename or self._output}: {error.strerror}"
         return missing_results(self._plan, ledger)
 
-    def _survey(self) -> list[Stamp]:
-        return stamps.survey(self._output, watched(self._plan), documents=self._shared)
+    def _survey(self) -> dict[str, Stamp]:
+        found = stamps.survey(self._output, watched(self._plan), documents=self._shared)
+        return {stamp.name: self._named(stamp) for stamp in found}
 
-    def _account(self, ledger: Ledger, now: list[Stamp], rivals: list[Claim]) -> list[Stamp]:
+    def _named(self, stamp: Stamp) -> Stamp:
+        return dataclasses.replace(stamp, name=self._mask.name(stamp.name))
+
+    def _account(self, ledger: Ledger, now: dict[str, Stamp], rivals: list[Claim]) -> list[Stamp]:
         """Bring the ledger up to date, and return the files that have changed."""
-        removed = {stamp.name for stamp in ledger.before} - {stamp.name for stamp in now}
+        removed = {stamp.name for stamp in ledger.before} - {stamp.name for stamp in now.values()}
         written = {each.stamp.name: each for each in ledger.written if each.stamp.name not in removed}
         ledger.contested = {name: run for name, run in ledger.contested.items() if name not in removed}
         changes = ledger.changes(self._plan, self._output, now)
+        again = identities(self._output, [*self._identities])
         for change in changes:
             name = change.stamp.name
+            change.is_new_file = name in again and again[name] != self._identities[name]
             ledger.contested.pop(name, None)
             if rival := next((each for each in rivals if each.contests(self._output, change.stamp)), None):
                 if self._claim and self._claim.own.names(name):
@@ -121,7 +135,7 @@ class Tracker:
 
     def _keep(self, change: Change) -> Written:
         name, path = change.stamp.name, change.path
-        mode = os.stat(path).st_mode & outputs.reach(self._output, name)
+        mode = os.stat(path).st_mode & outputs.reach(str(path.parent), path.name)
         written = Written(change.stamp, copies.without_group(mode), empty=not change.stamp.size)
         judge, text = Judge(self._plan, name), None
         if has_rows := judge.wants_rows(path, self._budget):
@@ -134,8 +148,9 @@ class Tracker:
             judge.glance(written, path)
         # Traces and data can be large, and in the run's own output nothing overwrites them.
         is_safe = not (self._shared or judge.is_reported or written.fault or text)
-        if (has_rows or self._gives_steps(name)) and not is_safe:
-            written.copy = self._copy(name, path, text)
+        is_renamed = has_rows and path != Path(self._output, name)  # readers could not find it
+        if is_renamed or ((has_rows or self._gives_steps(name)) and not is_safe):
+            self._copy(written, path, text)
         return written
 
     def _own_lines(self, change: Change, judge: Judge) -> str | None:
@@ -155,29 +170,33 @@ class Tracker:
         profile = self._plan.results.profile
         return name == TRAINER_STATE or bool(profile and FilePattern(profile).matches(name))
 
-    def _copy(self, name: str, path: Path, text: str | None) -> str:
+    def _copy(self, written: Written, path: Path, text: str | None) -> None:
+        name = written.stamp.name
         target = Path(self._attempt.kept, name)
         copies.make_folders(Path(self._attempt.kept), {name: files.PRIVATE_MODE})
         if text is None:
-            copies.copy(path, target, files.PRIVATE_MODE, self._mask.spans(path))
+            copies.copy(path, target, files.PRIVATE_MODE, secrets := self._mask.spans(path))
+            written.masked = bool(secrets)
         else:
-            data = self._mask.data(text.encode(errors="replace"))
+            data = self._mask.data(plain := text.encode(errors="replace"))
+            written.masked = data != plain
             files.write_bytes(
                 target, gzip.compress(data) if name.endswith(".gz") else data, mode=files.PRIVATE_MODE
             )
-        return os.path.relpath(target, self._run.path)
+        written.copy = os.path.relpath(target, self._run.path)
 
     def _note_secrets(self) -> None:
-        if self._mask.is_empty:
+        mask, plan = self._mask, self._plan
+        mask.read_notes()  # another run may have left some meanwhile
+        if mask.is_empty and not (mask.noted or mask.output_notes):
             return
+        checkpoints = None if any(upload.checkpoints for upload in plan.uploads) else plan.checkpoints
         work = WorkingCopy(self._run)
         listings = {
-            ("output", self._output): outputs.listing(self._output, self._plan.checkpoints),
-            ("work", work.path): outputs.listing_of(work.path, work.written()),
+            OUTPUT: outputs.listing(self._output, checkpoints),
+            WORK: outputs.listing_of(work.path, work.written()),
         }
-        found = (
-            (f"{kind}/{file.name}", Path(folder, file.name))
-            for (kind, folder), listing in listings.items()
-            for file in listing.files
-        )
-        records.save(self._mask.places(found), self._attempt.secret_places)
+        places = mask.places((kind, file.name) for kind, each in listings.items() for file in each.files)
+        records.save(places, self._attempt.secret_places)
+        if self._output != self._run.output:
+            secret_places.leave_in_output(Path(self._output), places, mask.output_notes)

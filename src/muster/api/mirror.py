@@ -1,0 +1,112 @@
+"""The client's copy of a remote run's files. It is the owner's alone, and holds secrets only while in use."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from muster.record import codec, copies, files, outputs
+from muster.record.errors import Unreachable
+from muster.record.layout import RunFolder
+from muster.record.local import LocalRun
+from muster.record.masking import Mask
+from muster.record.outputs import CHECKPOINTS, File, Listing
+from muster.record.patterns import FilePattern
+from muster.record.plan import Checkpoints
+from muster.record.stamps import Stamp, stamp
+from muster.runtime import transfer
+from muster.runtime.agent import Agent
+
+_EXACT, _MASKED = files.PRIVATE_MODE, 0o400  # a masked file keeps its size and time, so its mode tells
+
+
+class Mirror:
+    """Brings parts of a run to this machine, and points its LocalRun at them."""
+
+    def __init__(self, agent: Agent, local: LocalRun, folder: Path, *, needs_records: bool) -> None:
+        self._agent, self._local, self.needs_records = agent, local, needs_records
+        self._remote, self._remote_output = RunFolder(local.record.dir), str(local.output)
+        self._copy = RunFolder(str(folder))
+        self._raw: list[tuple[Path, str]] = []  # the job's own files that were brought: a folder and a name
+        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.parent.stat().st_mode & 0o077:
+            folder.parent.chmod(0o700)
+
+    def records(self, *, work: bool) -> None:
+        local = self._local
+        if not self.needs_records:
+            return
+        local.dir = Path(self._copy.path)
+        self._bring(self._list("records").files, self._remote.path, local.dir)
+        if work and local.plan.code:
+            local.work, local.work_files = Path(self._copy.working_copy), self._list("work")
+            self._raw += [(local.work, file.name) for file in local.work_files.files]
+            self._bring(local.work_files.files, self._remote.working_copy, local.work)
+
+    def output(self, *, only: list[str] | None = None, checkpoints: bool = False) -> None:
+        """`only` has patterns of the files to bring."""
+        local, plan = self._local, self._local.plan
+        local.output = Path(self._copy.output)
+        if only == []:
+            return
+        wants_all = checkpoints and any(upload.checkpoints for upload in plan.uploads)
+        patterns = [*map(FilePattern, only or ())]
+        try:
+            listing = self._list("output", None if wants_all else plan.checkpoints)
+            wanted = [f for f in listing.files if not only or any(each.matches(f.name) for each in patterns)]
+            self._raw += [(local.output, file.name) for file in wanted]
+            self._bring([*listing.notes, *wanted], self._remote_output, local.output)
+        except Unreachable as error:
+            if self.needs_records:
+                raise
+            local.unfetched = f"{plan.id}: its output cannot be fetched: {error}"
+            return
+        local.left_out = listing.left_out
+        names = {file.name for file in [*listing.files, *listing.notes]}
+        skip = {str(local.output / name): why for name, why in listing.left_out.items() if why == CHECKPOINTS}
+        here = outputs.listing(str(local.output), skip=skip)
+        for file in [*here.files, *here.notes]:
+            if file.name not in names:  # it has been removed since the last fetch
+                transfer.remove(str(local.output), file.name)
+
+    def mask(self, *, keep_unsearched: bool) -> None:
+        """Take the secrets out of what was brought. A file that may hold one that is not set is removed."""
+        if not self._raw:
+            return
+        local = self._local
+        mask = Mask(local.plan, os.environ, local.dir, local.output)
+        for folder, name in self._raw:
+            path = folder / name
+            with contextlib.suppress(FileNotFoundError):
+                if mask.name(name) != name or not (keep_unsearched or mask.covers(path)):
+                    transfer.remove(str(folder), name)
+                elif secrets := mask.spans(path):
+                    copies.copy(path, path, _MASKED, secrets)
+
+    def _list(self, part: str, checkpoints: Checkpoints | None = None) -> Listing:
+        plain = checkpoints and codec.encode(checkpoints)
+        found = self._agent.run_files(part, self._remote.path, self._remote_output, plain)
+        listing = codec.decode(Listing, found)
+        listing.files = [file for file in listing.files if transfer.is_inside(file.name)]
+        listing.notes = [file for file in listing.notes if transfer.is_inside(file.name)]
+        for file in listing.files:
+            file.mode = copies.without_group(file.mode) | _EXACT
+        return listing
+
+    def _bring(self, wanted: list[File], source: str, target: Path) -> None:
+        copies.make_folders(target, {file.name: _EXACT for file in wanted})
+        for file in wanted:
+            copy = target / file.name
+            self._local.modes[copy] = file.mode
+            is_alike = Stamp(file.name, file.size, file.mtime).matches(stamp(target, file.name))
+            if not (is_alike and copy.stat().st_mode & _EXACT == _EXACT):
+                download(self._agent, f"{source}/{file.name}", copy, file.size)
+                os.utime(copy, (file.mtime, file.mtime))
+
+
+def download(agent: Agent, source: str, target: Path, size: int | None = None) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with copies.replacing(target, _EXACT) as file:
+        while (size is None or file.tell() < size) and (data := agent.read(source, file.tell())):
+            file.write(data)

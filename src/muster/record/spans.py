@@ -1,0 +1,96 @@
+"""Stretches of a file's content: finding values there, reading them, and putting asterisks in their place."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from muster.record import archives
+from muster.record.archives import Part
+
+SHORTEST_ANYWHERE = 6  # a shorter value turns up by chance, so it counts only as a word of its own in text
+_STARS = b"\0" + b"*" * 255  # zeros stay, so that UTF-16 and UTF-32 are still text
+
+
+class Span(NamedTuple):
+    part: int  # of `archives.parts`
+    start: int
+    end: int
+
+
+def find(values: Collection[bytes], data: bytes) -> Iterator[tuple[int, int]]:
+    for value in values:
+        if len(value) >= SHORTEST_ANYWHERE:
+            at = -1
+            while (at := data.find(value, at + 1)) >= 0:
+                yield at, at + len(value)
+        elif b"\0" not in data:
+            words = re.finditer(rb"(?<![\w.])%s(?!\w|\.\d)" % re.escape(value), data)
+            yield from (word.span() for word in words)
+
+
+def search(values: Collection[bytes], path: Path) -> set[Span]:
+    found: set[Span] = set()
+    overlap = max(map(len, values), default=0) + 1
+    for number, part in enumerate(archives.parts(path) if values else ()):
+        at, window = 0, b""
+        for chunk in part:
+            at, window = at + len(window[:-overlap]), window[-overlap:] + chunk
+            found.update(Span(number, at + start, at + end) for start, end in find(values, window))
+    return found
+
+
+def star(data: bytes, places: Iterable[tuple[int, int]]) -> bytes:
+    starred = bytearray(data)
+    for start, end in places:
+        starred[start:end] = starred[start:end].translate(_STARS)
+    return bytes(starred)
+
+
+def starred(path: Path, spans: Iterable[Span]) -> Iterator[Part]:
+    """The file's parts, with asterisks in the spans."""
+    for part in _pieces(path, spans):
+        yield (star(chunk, places.values()) for chunk, places in part)
+
+
+def read(path: Path, spans: Iterable[Span]) -> set[bytes]:
+    values: dict[Span, bytes] = defaultdict(bytes)
+    for part in _pieces(path, spans):
+        for chunk, places in part:
+            for span, (start, end) in places.items():
+                values[span] += chunk[start:end]
+    return {value for value in values.values() if value.strip(b"*\0")}
+
+
+def digest(path: Path, spans: Iterable[Span], most: int | None = None) -> tuple[int, str]:
+    """The length and a hash of the content, or of its first bytes. What the spans hold is not in it."""
+    length, hashed = 0, hashlib.sha256()
+    for chunk in (chunk for part in starred(path, spans) for chunk in part):
+        hashed.update(piece := chunk if most is None else chunk[: most - length])
+        if (length := length + len(piece)) == most:
+            break
+    return length, hashed.hexdigest()[:32]
+
+
+_Piece = tuple[bytes, dict[Span, tuple[int, int]]]  # a chunk, and where in it the spans lie that touch it
+
+
+def _pieces(path: Path, spans: Iterable[Span]) -> Iterator[Iterator[_Piece]]:
+    def pieces(part: Part, waiting: list[Span]) -> Iterator[_Piece]:
+        at, begun = 0, list[Span]()
+        for chunk in part:
+            begun = [span for span in begun if span.end > at]
+            while waiting and waiting[-1].start < at + len(chunk):
+                begun.append(waiting.pop())
+            yield chunk, {span: (max(span.start - at, 0), span.end - at) for span in begun}
+            at += len(chunk)
+
+    by_part = defaultdict(list)
+    for span in sorted(spans, reverse=True):
+        by_part[span.part].append(span)
+    for number, part in enumerate(archives.parts(path)):
+        yield pieces(part, by_part[number])
