@@ -25,7 +25,7 @@ def sync(names: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        cells = ([row["id"], row["state"], row["to"], row.get("error") or _left_out(row)] for row in rows)
+        cells = ([row["id"], row["state"], row["to"], row.get("error") or _note(row)] for row in rows)
         click.echo(table(["RUN", "UPLOAD", "TO", "NOTE"], cells))
     elif not unended:
         click.echo("Nothing to upload.", err=True)
@@ -36,5 +36,6 @@ def sync(names: tuple[str, ...], as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _left_out(row: Mapping[str, object]) -> str | None:
-    return f"left out: {row['left_out']}" if row.get("left_out") else None
+def _note(row: Mapping[str, object]) -> str | None:
+    labels = {"left_out": "left out", "masked": "masked"}
+    return "; ".join(f"{label}: {row[key]}" for key, label in labels.items() if row.get(key)) or None

@@ -50,8 +50,10 @@ def verdict(record: RunRecord) -> str:
         if upload["state"] != "done":
             why = f" ({upload['error']})" if upload["error"] else ""
             lines.append(f"upload to {upload['to']} {upload['state']}{why}; try `muster sync {record.id}`")
-        elif upload.get("left_out"):
+        if upload.get("left_out"):
             lines.append(f"not uploaded to {upload['to']}: {upload['left_out']}")
+        if upload.get("masked"):
+            lines.append(f"uploaded to {upload['to']} with a secret masked: {upload['masked']}")
     return "\n  ".join([lines[0], *map(printable, lines[1:])])
 
 
