@@ -66,14 +66,39 @@ def test_what_other_runs_need_stays(local):
     (local.home / "runtime/0123456789abcdef/muster").mkdir(parents=True)
     (local.home / "code/mine").mkdir()
 
-    local.muster("clean", "--outputs", first["id"])
+    printed = local.muster("clean", "--outputs", first["id"]).stdout
 
+    assert f"{second['output']} stays, as the `output` that another job chose" in printed
+    assert "--outputs" not in printed + local.muster("clean").stdout
     assert [path.name for path in Path(first["output"]).iterdir()] == ["more"]
     assert (local.home / "code/mine").exists()
     assert len(list((local.home / "runtime").iterdir())) == 1
     local.muster("rerun", second["id"])
     ended(local, second["id"])
     assert logs(local, second["id"], "--attempt", "2") == "frozen\n"
+
+
+def test_an_output_that_a_job_chose_outlives_both_runs(local):
+    first = run(local, "run: touch $MUSTER_OUTPUT/own\n")
+    second = run(local, f"output: {first['output']}/more\nrun: touch $MUSTER_OUTPUT/model\n")
+    local.muster("clean", first["id"], second["id"])
+    local.muster("clean", "--outputs", first["id"])
+    assert files_in(first["dir"]) == ["output/more/model"]
+
+
+def test_the_records_stay_while_an_output_cannot_be_removed(ssh):
+    record = run(ssh, "nodes: 1\nrun: mkdir $MUSTER_OUTPUT/d; touch $MUSTER_OUTPUT/d/f; echo said; exit 1\n")
+    ssh.lab.root("node1", "chown", "-R", "100999", record["output"])  # as a rootless container's user
+
+    result = ssh.muster("clean", "--outputs", record["id"], check=False)
+
+    assert (result.returncode, f"chown -R 0:0 {record['output']}" in result.stdout) == (2, True)
+    assert logs(ssh, record["id"]) == "said\n"
+    ssh.lab.root("node1", "chown", "-R", "lab", record["output"])
+    ssh.muster("rerun", record["id"])
+    assert ended(ssh, record["id"])["attempts"] == 2
+    ssh.muster("clean", "--outputs", record["id"])
+    assert not ssh.visible(record["dir"], "node1").exists()
 
 
 def test_a_run_that_another_waits_for_keeps_its_record(local):

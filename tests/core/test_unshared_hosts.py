@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -198,3 +199,192 @@ def test_a_client_that_conducts_keeps_one_working_copy_for_all_hosts(apart):
     assert texts(Path(record["dir"], "work/code")) == {"config": "edited"}
     for host in ("node1", "node2"):
         assert not apart.visible(record["output"], host).with_name("work").exists()
+
+
+@contextmanager
+def occupied(cluster, hosts):
+    """The pool's first hosts have no GPU free."""
+    name = submit(cluster, f"nodes: {hosts}\ngpus_per_node: 8\nrun: {sleeper(cluster)}\n")
+    wait_until(lambda: len(asleep(cluster)) == hosts)
+    yield
+    cluster.muster("cancel", name)
+    ended(cluster, name)
+
+
+@pytest.fixture
+def pod(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}", gpus_per_node=8)
+    ssh.output = f"/scratch/{ssh.marker}-private/out"
+    return ssh
+
+
+def on(pod, host):
+    found = texts(pod.visible(pod.output, host))
+    return {
+        re.sub("aside/[^/]*", "aside", name): text for name, text in found.items() if "copies" not in name
+    }
+
+
+def test_each_run_resumes_from_the_newest_checkpoint_wherever_it_is(pod):
+    job = f"""
+        output: {pod.output}
+        nodes: 2
+        gpus_per_node: 8
+        checkpoints: {{dir: ckpt}}
+        run: |
+          cd $MUSTER_OUTPUT; mkdir -p ckpt; n=$(cat ckpt/last.ckpt || echo 0); echo "> $n"
+          if [ $NODE_RANK = 0 ]; then echo $((n + 100)) > ckpt/last.ckpt; fi
+          # As if its clock were slow.
+          if [ $(hostname) = node3 ]; then touch -d yesterday ckpt/last.ckpt; fi
+    """
+    records = [run(pod, job), run(pod, job)]
+    with occupied(pod, 2):
+        records += [run(pod, job), run(pod, job)]
+    records.append(run(pod, job))
+
+    assert [record["hosts"][0] for record in records] == ["node1", "node1", "node3", "node3", "node1"]
+    assert [said(pod, record["id"], 1) for record in records] == [[str(n)] * 2 for n in range(0, 500, 100)]
+    assert [on(pod, host) for host in pod.hosts] == [
+        {"ckpt/last.ckpt": n} for n in ("500", "400", "400", "300")
+    ]
+
+
+def test_a_hosts_own_older_checkpoint_is_set_aside_and_copies_stay_private(pod):
+    private = Path(pod.output).parent
+    fill = f"mkdir -p {pod.output}/ckpt; hostname > {pod.output}/ckpt/last.ckpt"
+    pod.run("sh", "-c", f"{fill}; touch -d yesterday {pod.output}/ckpt/last.ckpt", host="node3")
+    pod.run("sh", "-c", f"{fill}; chmod 700 {private}", host="node1")
+    job = f"""
+        output: {pod.output}
+        nodes: 3
+        checkpoints: {{dir: ckpt}}
+        run: |
+          cd $MUSTER_OUTPUT; echo "> $(cat ckpt/last.ckpt)"
+          mkdir -m 700 keys$NODE_RANK; touch keys$NODE_RANK/key
+    """
+    record = run(pod, job)
+
+    def mode(path, host):
+        return pod.visible(str(path), host).stat().st_mode & 0o777
+
+    assert said(pod, record["id"], 1) == ["node1"] * 3
+    assert on(pod, "node3")[".muster-set-aside/ckpt/last.ckpt"] == "node3"
+    assert (
+        "on node3: ckpt/last.ckpt"
+        in pod.visible(f"{record['dir']}/attempt-1/launcher.log", "node1").read_text()
+    )
+    assert mode(private, "node2") == mode(f"{pod.output}/keys1", "node1") == 0o700
+    assert mode(f"{pod.output}/ckpt/last.ckpt", "node3") == 0o600  # its folders were there, and are open
+
+
+def test_a_run_on_another_host_loses_nothing_of_earlier_runs(pod):
+    job = f"""
+        output: {pod.output}
+        gpus_per_node: 8
+        params: {{n: 0}}
+        results: {{files: [res.jsonl]}}
+        run: |
+          cd $MUSTER_OUTPUT; n=${{{{ n }}}}
+          echo ran >> history.txt; echo "{{\\"score\\": $n}}" >> res.jsonl
+          echo $n > last.txt; echo $n >> data.bin
+    """
+    records = [run(pod, job, "--param", "n=1")]
+    with occupied(pod, 1):
+        records += [run(pod, job, "--param", f"n={n}") for n in (2, 3)]
+
+    assert [record["hosts"] for record in records] == [["node1"], ["node2"], ["node2"]]
+    assert on(pod, "node1") == {
+        "history.txt": "ran\nran\nran",
+        "res.jsonl": '{"score": 1}\n{"score": 2}\n{"score": 3}',
+        "last.txt": "3",
+        "data.bin": "2\n3",
+        ".muster-set-aside/data.bin": "1",
+    }
+    assert [[row["score"] for row in pod.json("report", each["id"])] for each in records] == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize("name", ["res.jsonl", "res.json"])
+def test_every_hosts_result_is_judged(apart, name):
+    job = f"""
+        nodes: 2
+        results: {{files: [{name}], assert: [accuracy > 0.5]}}
+        run: |
+          echo "{{\\"accuracy\\": $((1 - NODE_RANK))}}" >> $MUSTER_OUTPUT/{name}
+    """
+    record = run(apart, job)
+    assert (record["cause"], "accuracy" in record["evidence"]) == ("missing_results", True)
+
+
+def test_the_rows_of_all_hosts_and_attempts_are_kept_once(apart):
+    job = """
+        nodes: 3
+        retry: {max: 1, causes: [user_error], backoff: 0s}
+        results: {files: [res.csv]}
+        run: |
+          [ -e $MUSTER_OUTPUT/res.csv ] || echo host,pass > $MUSTER_OUTPUT/res.csv
+          echo $NODE_RANK,$MUSTER_ATTEMPT >> $MUSTER_OUTPUT/res.csv; touch $MUSTER_ATTEMPT-$NODE_RANK
+          until [ -e 1-0 -a -e 1-1 -a -e 1-2 ]; do sleep 0.05; done
+          [ $MUSTER_ATTEMPT = 2 ]
+    """
+    record = run(apart, job)
+    assert texts(apart.visible(record["output"], "node1")) == {
+        "res.csv": "host,pass\n0,1\n1,1\n2,1\n0,2\n1,2\n2,2"
+    }
+    assert len(apart.json("report", record["id"])) == 6
+
+
+def test_files_links_and_folders_may_take_each_others_place(apart):
+    kept = apart.write("dataset/part", "precious")
+    for name in ("file", "to-file/part", "to-link/part"):
+        apart.write(f"src/{name}", "")
+    (apart.path / "src/link").symlink_to(kept.parent)
+    job = f"""
+        code: src
+        nodes: 2
+        retry: {{max: 1, causes: [user_error], backoff: 0s}}
+        run: |
+          if [ $MUSTER_ATTEMPT != 1 ]; then echo '>' */* $(cat to-file); exit 1; fi
+          rm -r file link to-file to-link; mkdir file link; touch {{file,link}}/$NODE_RANK
+          echo flat > to-file; ln -s {kept.parent} to-link; cd {apart.path}; touch $NODE_RANK
+          until [ -e 0 -a -e 1 ]; do sleep 0.05; done; exit 1
+    """
+    name = run(apart, job)["id"]
+    apart.muster("rerun", name)
+    assert ended(apart, name)["cause"] == "user_error"
+    for attempt in (2, 3):
+        assert set(said(apart, name, attempt)) == {"file/0 file/1 link/0 link/1 to-link/part flat"}
+    assert texts(kept.parent) == {"part": "precious"}
+
+
+def test_a_file_that_one_host_makes_private_becomes_so_on_all(apart):
+    job = """
+        nodes: 2
+        retry: {max: 2, causes: [user_error], backoff: 0s}
+        run: |
+          case $MUSTER_ATTEMPT.$NODE_RANK in
+            1.1) echo key > $MUSTER_OUTPUT/key; exit 1;;
+            2.1) chmod 600 $MUSTER_OUTPUT/key; exit 1;;
+            3.*) echo '>' $(stat -c %a $MUSTER_OUTPUT/key);;
+          esac
+    """
+    assert said(apart, run(apart, job)["id"], 3) == ["600", "600"]
+
+
+def test_a_pruned_checkpoint_does_not_come_back_from_an_idle_host(pod):
+    def train(nodes, step):
+        job = f"""
+            output: {pod.output}
+            nodes: {nodes}
+            checkpoints: {{dir: ckpt, keep: 1}}
+            run: |
+              mkdir -p $MUSTER_OUTPUT/ckpt; cd $MUSTER_OUTPUT/ckpt; echo '>' *
+              if [ $NODE_RANK = 0 -a {step} != 0 ]; then echo weights > step_{step}.pt; fi
+        """
+        return said(pod, run(pod, job)["id"], 1)
+
+    assert [train(1, 10), train(2, 0), train(1, 20), train(1, 0)] == [
+        ["*"],
+        ["step_10.pt"] * 2,
+        ["step_10.pt"],
+        ["step_20.pt"],
+    ]

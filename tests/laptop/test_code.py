@@ -86,10 +86,25 @@ def test_one_working_copy_serves_retries_hooks_and_a_rerun(local):
     }
 
 
-def test_a_file_that_the_output_links_to_stays(local):
-    local.write("src/config", "linked")
-    record = run(local, "code: src\nrun: ln -s $PWD/config $MUSTER_OUTPUT\n")
-    assert Path(record["output"], "config").read_text() == "linked"
+@pytest.mark.parametrize("key", ["", "output: {}/out\n"])
+def test_what_the_output_links_to_stays(local, key):
+    for name in ("config", "cfg/deep/a", "elsewhere", "unused"):
+        local.write(f"src/{name}", name)
+    (local.path / "src/cfg/b").symlink_to("../elsewhere")
+    key = key.format(local.path)
+    record = run(local, f"{key}code: src\nrun: ln -s $PWD/config $PWD/cfg $MUSTER_OUTPUT\n")
+    found = [Path(record["output"], name).read_text() for name in ("config", "cfg/deep/a", "cfg/b")]
+    assert found == ["config", "cfg/deep/a", "elsewhere"]
+    assert not Path(record["dir"], "work/code/unused").exists()
+
+
+def test_a_rerun_finds_the_modes_that_the_run_left(local):
+    local.write("src/key", "")
+    local.write("src/keys/id", "")
+    record = run(local, "code: src\nrun: stat -c %a key keys; chmod 600 key; chmod 700 keys; exit 1\n")
+    local.muster("rerun", record["id"])
+    ended(local, record["id"])
+    assert logs(local, record["id"], "--attempt", "2").split() == ["600", "700"]
 
 
 def test_a_run_never_sees_what_was_written_in_the_snapshot(local):

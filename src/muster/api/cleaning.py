@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from muster.api import home
 from muster.api.home import Selection
@@ -41,6 +41,7 @@ class Remains:
     submission: Submission
     ended: float
     hosts: list[str]  # the other ssh hosts that may have a part of it
+    chosen: list[str] = field(default_factory=list)  # folders in it that other jobs chose as their `output`
 
 
 def clean(names: Sequence[str], older_than: float, *, outputs: bool, dry_run: bool) -> Iterator[Cleaned]:
@@ -108,10 +109,11 @@ class _Cleaning:
     def revisit(self, remains: Remains, is_due: bool) -> Cleaned:
         options = Options(self._options.outputs and is_due, self._options.dry_run)
         try:
-            note = _describe(remains.submission, self._clean(remains, options))
+            result = self._clean(remains, options)
         except MusterError as error:
             return Cleaned(remains.submission.id, False, str(error), refused=True)
-        return Cleaned(remains.submission.id, not note, note)
+        is_gone = not (result.kept or result.unreached)
+        return Cleaned(remains.submission.id, is_gone, _describe(remains.submission, result))
 
     def sweep(self, outputs: bool) -> Iterator[Cleaned]:
         """The snapshots and runtimes on this machine, and wherever a submission was removed."""
@@ -131,7 +133,8 @@ class _Cleaning:
 
     def _clean(self, remains: Remains, options: Options) -> Result:
         submission, cluster = remains.submission, remains.submission.cluster
-        keep = sorted(path for path in self._chosen if f"/runs/{submission.id}/" in path)
+        inside = (path for path in self._chosen if f"/runs/{submission.id}/" in path)
+        keep = remains.chosen = sorted({*remains.chosen, *inside})
         if not options.dry_run:
             _note(remains)  # first, so that an interrupted removal loses sight of nothing
         args = (codec.encode(submission), remains.hosts, keep, codec.encode(options))
@@ -206,6 +209,10 @@ def _describe(submission: Submission, result: Result) -> str | None:
         places = _places(submission.head, result.kept)
         notes.insert(
             0, f"what it wrote stays in {places} (`muster clean --outputs {submission.id}` removes it)"
+        )
+    if result.chosen:
+        notes.append(
+            f"{_places(submission.head, result.chosen)} stays, as the `output` that another job chose"
         )
     return "; ".join(notes) or None
 

@@ -49,6 +49,44 @@ def permissions(folder: str, name: str) -> int:
     return copies.without_group(mode & 0o755) | 0o600
 
 
+def reach(path: str) -> int:
+    """The permission bits of those who can get to it, through every folder above."""
+    from muster.record import outputs
+
+    return outputs.reach("/", os.path.realpath(path)[1:])
+
+
+def mode_of_copy(mode: int, source_reach: int, path: str) -> int:
+    """For a copy at `path`, which itself denies what only the folders above its source did."""
+    from muster.record.copies import without_group
+
+    exposed = reach(path) & ~without_group(source_reach)
+    return without_group(mode & 0o755 & ~exposed) | 0o600
+
+
+def folder_modes(folder: str) -> list[int]:
+    """For copies of it and of each folder above, the outermost first."""
+    from muster.record.copies import without_group
+
+    parent = os.path.dirname(folder)
+    own = without_group(os.stat(folder).st_mode & 0o755) | 0o700
+    return [*folder_modes(parent), own] if parent != folder else []
+
+
+def make_folders(folder: str, modes: list[int]) -> None:
+    """Make those that are missing. `modes` end with that of the folder itself."""
+    if modes and not os.path.isdir(folder):
+        make_folders(os.path.dirname(folder), modes[:-1])
+    os.makedirs(folder, modes[-1] if modes else 0o777, exist_ok=True)
+
+
+def is_behind_link(folder: str, name: str) -> bool:
+    while name := os.path.dirname(name):
+        if os.path.islink(f"{folder}/{name}"):
+            return True
+    return False
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
     """A name at which to make a file or a link, which then takes the place of `path`."""
@@ -122,4 +160,5 @@ def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> Non
             os.symlink(member.linkname, draft)
         elif content := archive.extractfile(member):
             with create(draft, member.mode) as file:
+                os.fchmod(file.fileno(), member.mode)  # whatever the umask, so that a change of mode shows
                 shutil.copyfileobj(content, file)

@@ -6,6 +6,7 @@ trimming can both be cut short at any point and done again, and need neither loc
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import errno
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 WHOLE, PARTIAL, TRIMMED = "whole", "partial", "trimmed"
 _BYTECODE = "__pycache__"
 _CACHE_TAG = "CACHEDIR.TAG"  # uv, pytest, cargo and others put it in folders that they can make again
+_MOST_SEARCHED = 100_000  # entries of an output, which may hold a data set
 
 
 def is_needed(plan: Plan, submission: Submission) -> bool:
@@ -37,7 +39,9 @@ def prepare(store: Store, index: int) -> None:
     """Make the run's copy whole on this machine, if it needs one."""
     plan = store.plan(index)
     if plan.code and is_needed(plan, store.submission):
-        WorkingCopy(store.run(index)).fill(store.folder.root.archive(plan.code))
+        copy = WorkingCopy(store.run(index))
+        copy.output = plan.output
+        copy.fill(store.folder.root.archive(plan.code))
 
 
 def relocated(plan: Plan, submission: Submission, run: str) -> Plan:
@@ -83,6 +87,7 @@ class WorkingCopy:
         record = files.read_json(run.working_copy_state) or {}
         self.state: str | None = record.get("state")  # None until it is first filled
         self.archive: str = record.get("archive", "")
+        self.output: str = record.get("output", run.output)  # where links may lead from
         self.deleted: list[str] = record.get("deleted", [])  # by the run; known unless the copy is whole
 
     def make_folder(self) -> None:
@@ -108,8 +113,6 @@ class WorkingCopy:
         """Remove what the run did not change."""
         import shutil
 
-        from muster.runtime.transfer import remove
-
         if self.state in (None, TRIMMED):
             return
         difference = self.difference()
@@ -119,10 +122,9 @@ class WorkingCopy:
             if _BYTECODE in folders:
                 folders.remove(_BYTECODE)
                 shutil.rmtree(f"{parent}/{_BYTECODE}", ignore_errors=True)
-        linked = self._link_targets(difference.written)
-        for name in (name for name in difference.same if name not in linked):
+        for name in {*difference.same} - self._linked(difference):
             with contextlib.suppress(PermissionError):  # the run has made its folder read-only
-                remove(self.path, name)
+                self._remove(name)
         self._record(TRIMMED)
 
     def written(self) -> list[str]:
@@ -134,22 +136,53 @@ class WorkingCopy:
         found = compare(self.path, self.archive)
         return found if self.state == WHOLE else dataclasses.replace(found, deleted=self.deleted)
 
-    def _link_targets(self, written: list[str]) -> set[str]:
-        """The files that links of the run lead to, as after `ln -s $PWD/config.yaml $MUSTER_OUTPUT`."""
-        from muster.runtime.transfer import entries
+    def _remove(self, name: str) -> None:
+        """With the folders that held nothing else, unless the run has changed their mode."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self.path}/{name}")
+        with contextlib.suppress(OSError):
+            usual = os.stat(self.path).st_mode
+            while (name := os.path.dirname(name)) and os.stat(f"{self.path}/{name}").st_mode == usual:
+                os.rmdir(f"{self.path}/{name}")
 
-        links = [
-            f"{self.run.output}/{name}"
-            for name, info in entries(self.run.output)
-            if stat.S_ISLNK(info.st_mode)
-        ]
-        links += filter(os.path.islink, (f"{self.path}/{name}" for name in written))
-        return {os.path.relpath(os.path.realpath(link), os.path.realpath(self.path)) for link in links}
+    def _linked(self, difference: Difference) -> set[str]:
+        """The unchanged files that the run's links need, as after `ln -s $PWD/cfg $MUSTER_OUTPUT`."""
+        top, linked = os.path.realpath(self.path), set[str]()
+        links = [*_links(self.output), *(f"{top}/{name}" for name in difference.written)]
+        while links := list(filter(os.path.islink, links)):
+            steps = {os.path.join(os.path.dirname(link), os.readlink(link)) for link in links}
+            targets = {resolve(step) for step in steps for resolve in (os.path.normpath, os.path.realpath)}
+            inside = {os.path.relpath(path, base) for path in targets for base in (top, self.path)}
+            on_the_way = {part for target in inside for part in _lineage(target)}
+            found = {n for n in difference.same if n in on_the_way or not inside.isdisjoint(_lineage(n))}
+            links = [f"{top}/{name}" for name in found - linked]
+            linked |= found
+        return linked
 
     def _record(self, state: str) -> None:
-        record = {"state": state, "archive": self.archive, "deleted": self.deleted}
+        record = {"state": state, "archive": self.archive, "output": self.output, "deleted": self.deleted}
         files.write_json(self.run.working_copy_state, record)
         self.state = state
+
+
+def _links(folder: str) -> Iterator[str]:
+    """The nearest first."""
+    pending, seen = collections.deque([folder]), 0
+    while pending and seen < _MOST_SEARCHED:
+        with contextlib.suppress(OSError), os.scandir(pending.popleft()) as entries:
+            for entry in entries:
+                seen += 1
+                if entry.is_symlink():
+                    yield entry.path
+                elif entry.is_dir():
+                    pending.append(entry.path)
+
+
+def _lineage(name: str) -> Iterator[str]:
+    while name:
+        yield name
+        name = os.path.dirname(name)
+    yield "."
 
 
 def contents(folder: str) -> dict[str, os.stat_result]:
@@ -161,13 +194,14 @@ def contents(folder: str) -> dict[str, os.stat_result]:
     return {name: info for name, info in found.items() if not name.startswith(caches)}
 
 
-def compare(folder: str, archive: str) -> Difference:
-    """By content: an edit may keep a file's size and time."""
+def compare(folder: str, archive: str, mode_bits: int = 0o777) -> Difference:
+    """By content and by those bits of the mode: an edit may keep a file's size and time."""
     found, difference = contents(folder), Difference([], [], [])
     for members, member in _members(archive):
         path = f"{folder}/{member.name}"
         if info := found.pop(member.name, None):
-            is_same = _is_same(members, member, path, info)
+            is_same = not (info.st_mode ^ member.mode) & mode_bits or member.issym()
+            is_same = is_same and _is_same(members, member, path, info)
             (difference.same if is_same else difference.written).append(member.name)
         elif (
             not os.path.isfile(path) or os.path.realpath(path) != f"{os.path.realpath(folder)}/{member.name}"
@@ -180,7 +214,7 @@ def compare(folder: str, archive: str) -> Difference:
 def _is_same(members: tarfile.TarFile, member: tarfile.TarInfo, path: str, info: os.stat_result) -> bool:
     if member.issym() or stat.S_ISLNK(info.st_mode):
         return stat.S_ISLNK(info.st_mode) and os.readlink(path) == member.linkname
-    if info.st_size != member.size or (info.st_mode ^ member.mode) & stat.S_IXUSR:
+    if info.st_size != member.size:
         return False
     original = members.extractfile(member)
     with contextlib.suppress(FileNotFoundError, PermissionError), open(path, "rb") as file:

@@ -33,6 +33,7 @@ class Result:
     kept: list[str] = field(default_factory=list)  # paths; another host's as HOST:PATH
     hosts: list[str] = field(default_factory=list)  # the other hosts that had a part in it
     unreached: dict[str, str] = field(default_factory=dict)  # and why
+    chosen: list[str] = field(default_factory=list)  # paths that stay for good, as other jobs' `output`
 
 
 class Cleaner:
@@ -47,24 +48,31 @@ class Cleaner:
             return Result(f"{folder.path} is not under a root")
         store, runs = Store(folder.path, submission), _runs(folder, submission)
         plans: list[Any] = [None] * len(runs)
+        retirement = None
         if files.exists(folder.record):
             if follower := self._follower(folder):
                 return Result(f"{follower} waits for it")
             hosts = _hosts(store)
             with contextlib.suppress(OSError, MusterError):  # without them, more is kept
                 plans = store.plans()
-            if not (options.dry_run or _retire(store)):
+            if not (options.dry_run or (retirement := _retire(store))):
                 return Result("another command has just taken it up")
         kept = [path for path in keep if os.path.lexists(path)]
         if not options.outputs:
             kept += (path for run, plan in zip(runs, plans) for path in folders.outputs(run, plan))
         elsewhere = self._clean_hosts(submission, hosts, keep, options)
-        if not options.dry_run:
-            folders.remove(folder, runs, kept)
-        kept += (f"{host}:{path}" for host, paths in elsewhere.items() for path in paths)
-        return Result(
-            None, kept, hosts, {host: self._unreached[host] for host in hosts if host not in elsewhere}
-        )
+        try:
+            if not options.dry_run:
+                folders.remove(folder, runs, kept)
+        except MusterError:
+            if retirement:
+                folders.remove_tree(retirement)
+            raise
+        chosen = sorted({path for paths in (kept, *elsewhere.values()) for path in paths if path in keep})
+        kept = [path for path in kept if path not in keep]
+        kept += (f"{host}:{path}" for host, paths in elsewhere.items() for path in paths if path not in keep)
+        unreached = {host: self._unreached[host] for host in hosts if host not in elsewhere}
+        return Result(None, kept, hosts, unreached, chosen)
 
     def sweep(
         self, root: str, cluster: Cluster, hosts: list[str], gone: list[str], options: Options
@@ -158,15 +166,17 @@ def _is_over(store: Store) -> bool:
     return all(standing.record.done for standing in Reader().read([(store, None)]))
 
 
-def _retire(store: Store) -> bool:
-    """Take the next launch's number, as `rerun` would have to, and keep it if no run is live."""
+def _retire(store: Store) -> str | None:
+    """Take the next launch's number, as `rerun` would have to, and keep it if no run is live.
+
+    Returns the file that holds the number.
+    """
     path = store.folder.launch(store.launch_count(1) + 1)
     # A full disk keeps `rerun` out as well, and is a good reason to clean.
     with contextlib.suppress(OSError):
         if not files.write_json(path, {"removed": True}, exclusive=True):
-            return False
+            return None
     if _is_over(store):
-        return True
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
-    return False
+        return path
+    folders.remove_tree(path)
+    return None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import shutil
 import stat
-from collections.abc import Iterable
 
+from muster.record.errors import MusterError
 from muster.record.layout import RunFolder, SubmissionFolder
 from muster.record.plan import Plan
 from muster.runtime import holds, transfer
@@ -29,7 +30,8 @@ def outputs(run: RunFolder, plan: Plan | None = None) -> list[str]:
 
 def only_here(run: RunFolder, host: str, dry_run: bool) -> list[str]:
     """`outputs` on an ssh host, once the files that the conductor's machine has too are gone."""
-    from muster.runtime.ssh.replica import CODE, OUTPUT, Replica
+    from muster.runtime.ssh.folder import CODE, OUTPUT
+    from muster.runtime.ssh.replica import Replica
 
     found = outputs(run)
     for kind, path in ((OUTPUT, run.output), (CODE, run.working_copy)):
@@ -62,10 +64,8 @@ def holds_files(folder: str, rendered: dict[str, str]) -> bool:
     return any(not isinstance(error, FileNotFoundError) for error in errors)
 
 
-def remove(folder: SubmissionFolder, runs: Iterable[RunFolder], keep: list[str]) -> None:
-    """Remove all below the folder but the paths in `keep`."""
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(folder.record)  # first, so that no reader meets half a submission
+def remove(folder: SubmissionFolder, runs: list[RunFolder], keep: list[str]) -> None:
+    """Remove all below the folder but the paths in `keep`. If a task's file resists, the records stay."""
     kept = set(keep)
     for run in runs:
         if run.working_copy in kept:
@@ -76,12 +76,29 @@ def remove(folder: SubmissionFolder, runs: Iterable[RunFolder], keep: list[str])
     def clear(path: str) -> None:
         if path not in kept and path not in above:
             remove_tree(path)
-        elif path not in kept and not os.path.islink(path):
+        elif path not in kept and os.path.isdir(path) and not os.path.islink(path):
             for name in os.listdir(path):
                 clear(f"{path}/{name}")
 
+    spared = tuple(f"{path}/" for path in kept)
+    for path in (path for run in runs for path in (run.output, run.working_copy)):
+        try:
+            if not path.startswith(spared):
+                clear(path)
+        except OSError as error:
+            raise MusterError(_advice(path, error)) from None
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(folder.record)  # before the other records, so that no reader meets half a submission
     clear(folder.path)
     holds.release(folder.root, os.path.basename(folder.path))
+
+
+def _advice(folder: str, error: OSError) -> str:
+    text = f"cannot remove all of {folder} on {os.uname().nodename}: {error.strerror}"
+    if isinstance(error, PermissionError):
+        command = f"podman unshare chown -R 0:0 {shlex.quote(folder)}"
+        return f"{text}; if a container's user owns it, take it back (`{command}`) and clean again"
+    return text
 
 
 def remove_tree(path: str) -> None:

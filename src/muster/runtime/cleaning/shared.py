@@ -86,7 +86,7 @@ def _has_written_files(snapshot: str, dry_run: bool) -> bool:
     """A job can name a snapshot's path, and stored runs may have worked there. Only such files are left."""
     if not os.path.exists(f"{snapshot}.tar.gz"):
         return bool(working_copy.contents(snapshot))
-    difference = working_copy.compare(snapshot, f"{snapshot}.tar.gz")
+    difference = working_copy.compare(snapshot, f"{snapshot}.tar.gz", mode_bits=0)
     for name in difference.same if difference.written and not dry_run else ():
         transfer.remove(snapshot, name)
     return bool(difference.written)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from muster.record.errors import MusterError, Unreachable
 from muster.record.outcome import Verdict
 from muster.runtime.halt import Halt, verdict_for
-from muster.runtime.ssh.replica import Folder, Piece
+from muster.runtime.ssh.folder import Folder, Piece
 from muster.runtime.ssh.session import Session
 
 if TYPE_CHECKING:
@@ -63,8 +63,12 @@ class Peer:
         error = self.error
         if isinstance(error, Unreachable):
             return verdict_for("node_failure", f"{what}: {error}", host=self.host)
-        why = f"{error.strerror} on {os.uname().nodename}" if isinstance(error, OSError) else str(error)
-        return verdict_for("disk", f"{what}: {why}")
+        if not isinstance(error, OSError):
+            return verdict_for("disk", f"{what}: {error}")
+        path = error.filename2 or error.filename
+        return verdict_for(
+            "disk", f"{what}: {error.strerror} on {os.uname().nodename}" + f": {path}" * bool(path)
+        )
 
     def hang_up(self) -> None:
         if self._session:

@@ -7,134 +7,52 @@ can tell what has changed since without comparing clocks or reading the files.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from muster.record import files
 from muster.record.layout import Root, RunFolder
 from muster.record.plan import Checkpoints
 from muster.runtime import transfer, working_copy
-from muster.runtime.transfer import SET_ASIDE
+from muster.runtime.ssh import lines
+from muster.runtime.ssh.folder import CODE, OUTPUT, Folder, Piece, Stamp
 
 if TYPE_CHECKING:
     from muster.runtime.wire import Message
 
-OUTPUT, CODE = "output", "code"
-_CHUNK = 4 << 20
-
-Stamp = list[int]  # a file's size, and the times of its content and of its inode
-Piece = tuple["Message", bytes]
-
-
-def stamp(info: os.stat_result) -> Stamp:
-    return [info.st_size, info.st_mtime_ns, info.st_ctime_ns]
-
-
-class Folder:
-    """What both sides do with their own files."""
-
-    def __init__(self, kind: str, path: str, checkpoints: Checkpoints | None = None) -> None:
-        self.kind, self.path = kind, path
-        self._checkpoints = checkpoints if kind == OUTPUT else None
-
-    def stamps(self) -> dict[str, Stamp]:
-        found = working_copy.contents(self.path) if self.kind == CODE else dict(transfer.entries(self.path))
-        return {name: stamp(info) for name, info in found.items()}
-
-    def stamp(self, name: str) -> Stamp | None:
-        try:
-            return stamp(os.lstat(f"{self.path}/{name}"))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-
-    def checkpoints(self, names: Iterable[str]) -> list[str]:
-        """Those of the files that belong to the job's `checkpoints`."""
-        return self._within(self._checkpoints, names) if self._checkpoints else []
-
-    def saves(self, names: Iterable[str]) -> list[str]:
-        """The same, or where the job has not said, those that look like checkpoints."""
-        return self._within(self._checkpoints or Checkpoints("."), names)
-
-    def _within(self, checkpoints: Checkpoints, names: Iterable[str]) -> list[str]:
-        from muster.record.checkpoints import paths
-
-        places = tuple(f"{place}/" for place in paths(checkpoints, self.path))
-        return [name for name in names if f"{name}/".startswith(places)]
-
-    def digest(self, name: str) -> str:
-        digest = hashlib.sha256()
-        for head, data in self.pieces(name):
-            digest.update(os.fsencode(head.get("link", "")) + data)
-        return digest.hexdigest()
-
-    def pieces(self, name: str) -> Iterator[Piece]:
-        """A file as messages for `assemble`; none if it is gone."""
-        path = f"{self.path}/{name}"
-        if os.path.islink(path) and not self._leads_to_a_file_outside(path):
-            yield {"is": "file", "name": name, "link": os.readlink(path)}, b""
-            return
-        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-            info, mode = os.fstat(file.fileno()), transfer.permissions(self.path, name)
-            head = {"is": "file", "name": name, "mode": mode, "mtime": info.st_mtime_ns}
-            while len(data := file.read(_CHUNK)) == _CHUNK:
-                yield {**head, "more": True}, data
-            yield head, data
-
-    def assemble(self, first: Piece, following: Callable[[], Piece], name: str) -> None:
-        """Write the file that begins with this piece, whole or not at all."""
-        head, data = first
-        if not transfer.is_inside(name):
-            raise ValueError(f"{name!r} is outside {self.path}")
-        with transfer.replacing(f"{self.path}/{name}") as draft:
-            if "link" in head:
-                os.symlink(head["link"], draft)
-                return
-            with transfer.create(draft, head["mode"]) as file:
-                file.write(data)
-                while head.get("more"):
-                    head, data = following()
-                    file.write(data)
-            os.utime(draft, ns=(time.time_ns(), head["mtime"]))
-
-    def remove(self, names: Iterable[str]) -> None:
-        for name in names:
-            transfer.remove(self.path, name)
-
-    def set_aside(self, names: Iterable[str], attempt: int) -> None:
-        """Take files out of the job's sight without losing them."""
-        for name in filter(self.stamp, names):
-            place = f"{self.path}/{SET_ASIDE}/attempt-{attempt}/{name}"
-            os.makedirs(f"{self.path}/{SET_ASIDE}", 0o700, exist_ok=True)
-            os.makedirs(os.path.dirname(place), exist_ok=True)
-            os.replace(f"{self.path}/{name}", place)
-            transfer.remove(self.path, name)
-
-    def _leads_to_a_file_outside(self, link: str) -> bool:
-        """Such a link in the output stands for its content, which no other host has."""
-        is_inside = os.path.realpath(link).startswith(f"{os.path.realpath(self.path)}/")
-        return self.kind == OUTPUT and os.path.isfile(link) and not is_inside
-
 
 class Replica(Folder):
-    """The host's side. `run` is the host's own folder for the run."""
+    """The host's side. `run` is the host's own folder for the run, and `modes` are for making `path`."""
 
     def __init__(
-        self, kind: str, path: str, run: str, host: str, checkpoints: dict[str, Any] | None = None
+        self,
+        kind: str,
+        path: str,
+        run: str,
+        host: str,
+        checkpoints: dict[str, Any] | None = None,
+        aside: str = transfer.SET_ASIDE,
+        modes: list[int] | None = None,
     ) -> None:
-        super().__init__(kind, path, Checkpoints(**checkpoints) if checkpoints else None)
-        self.run = RunFolder(run)
+        self.run, self._modes = RunFolder(run), modes or []
+        is_chosen = kind == OUTPUT and path != self.run.output
+        super().__init__(kind, path, Checkpoints(**checkpoints) if checkpoints else None, is_chosen, aside)
         self._record = self.run.exchanged(host, kind)
         if not os.path.isdir(path):  # a restart may have wiped the disk, which is no change by the run
             self._forget()
-        record = files.read_json(self._record)
+        record = files.read_json(self._record) or {}
         self._is_new = not record
         # By name, the stamp here and the conductor's. The latter is None where its file is another.
-        self.exchanged: dict[str, list[Stamp | None]] | None = record["files"] if record else None
+        self.exchanged: dict[str, list[Stamp | None]] | None = record.get("files")
+        self._endings: dict[str, int | None] = record.get("endings", {})  # of the logs and tables among them
+        self._only_here = set(
+            record.get("only_here", [])
+        )  # files from before the run that no other host has had
+        self._lacked: set[str] = set()
 
     def mark(self, name: str) -> None:
         self._make()
@@ -149,6 +67,23 @@ class Replica(Folder):
     def flush(self) -> None:
         """Its answer says that the files sent before it are written."""
 
+    def lacks(self, names: list[str]) -> list[str]:
+        self._lacked = {name for name in names if not os.path.lexists(f"{self.path}/{name}")}
+        return sorted(self._lacked)
+
+    def receive(self, first: Piece, following: Callable[[], Piece]) -> None:
+        name, incoming = first[0]["name"], self.assemble(first, following)
+        if name in self._lacked and self.stamp(name):  # another run was first, and may have it open
+            self.remove([incoming])
+            return
+        if name in self._only_here and self.stamp(name) and self.digest(name) != self.digest(incoming):
+            self.set_aside([name])
+        self.rename(incoming, name)
+
+    def discard(self, names: list[str]) -> None:
+        self.set_aside(self._only_here.intersection(names))
+        self.remove(names)
+
     def begin(self, archive: str | None) -> None:
         """Make it ready for tasks. What is here before the run is not the run's, checkpoints excepted."""
         copy = working_copy.WorkingCopy(self.run)
@@ -159,32 +94,55 @@ class Replica(Folder):
         self._make()
         if self.exchanged is None:
             stamps = {} if self.path == self.run.output else self.stamps()
+            self._only_here = stamps.keys() - self.copies() if self.is_chosen else set()
             for name in copy.written() if archive and was_there else self.checkpoints(list(stamps)):
                 stamps.pop(name, None)
             self.agree({name: [own, None] for name, own in stamps.items()})
 
     def changes(self) -> Message:
         """What differs from the last exchange, with None for a file that is gone."""
-        now, exchanged = self.stamps(), self.exchanged or {}
-        changed: dict[str, Stamp | None] = {name: None for name in exchanged if name not in now}
-        changed.update({name: own for name, own in now.items() if own != exchanged.get(name, [None])[0]})
-        theirs = {name: stamps[1] for name, stamps in exchanged.items() if stamps[1]}
+        exchanged = self.exchanged or {}
+        earlier = {name: own for name, (own, _) in exchanged.items() if own}
+        self.keep_in_order(earlier)
+        changed = self._changed()
+        was = {name: earlier[name] for name in changed if name in earlier}
         return {
             "changed": changed,
             "checkpoints": self.checkpoints(changed),
-            "theirs": theirs,
+            "copies": sorted(self.copies().intersection(changed)),
+            "was": was,
+            "appended": [name for name in was if self._is_appended(name, was[name], changed[name])],
+            "theirs": {name: theirs for name, (_, theirs) in exchanged.items() if theirs},
             "new": self._is_new,
         }
 
+    def _changed(self) -> dict[str, Stamp | None]:
+        now, exchanged = self.stamps(), self.exchanged or {}
+        changed: dict[str, Stamp | None] = {name: None for name in exchanged if name not in now}
+        changed.update({name: own for name, own in now.items() if own != exchanged.get(name, [None])[0]})
+        return changed
+
+    def _is_appended(self, name: str, was: Stamp, now: Stamp | None) -> bool:
+        has_grown = now and 0 < was[0] < now[0] and name in self._endings
+        return bool(has_grown) and self._endings[name] == lines.ending(f"{self.path}/{name}", was[0])
+
     def unsent_saves(self) -> list[str]:
-        written = [name for name, now in self.changes()["changed"].items() if now]
+        written = [name for name, now in self._changed().items() if now]
         return self.saves(written) if written else []
 
     def agree(self, pairs: Mapping[str, list[Stamp | None]]) -> None:
         exchanged = {**(self.exchanged or {}), **pairs}
         self.exchanged = {name: stamps for name, stamps in exchanged.items() if stamps[0]}
+        for name, (own, theirs) in pairs.items():
+            if own and lines.has_lines(name):
+                self._endings[name] = lines.ending(f"{self.path}/{name}", own[0])
+            if theirs or not own:
+                self._only_here.discard(name)
+        record = {"files": self.exchanged, "endings": self._endings, "only_here": sorted(self._only_here)}
         files.make_folder(os.path.dirname(self._record))
-        files.write_json(self._record, {"files": self.exchanged}, mode=files.PRIVATE_MODE)
+        files.write_json(self._record, record, mode=files.PRIVATE_MODE)
+        sent = (name for name, (own, _) in pairs.items() if own and name not in self._only_here)
+        self.note_copies(name for name in sent if self.is_chosen and self.stamp(name) == pairs[name][0])
 
     def adopt(self, theirs: Mapping[str, Stamp | None]) -> None:
         """These files now stand as the conductor's do."""
@@ -207,7 +165,7 @@ class Replica(Folder):
         files.make_folder(self.run.path)
         if self.kind == CODE:
             working_copy.WorkingCopy(self.run).make_folder()
-        os.makedirs(self.path, exist_ok=True)
+        transfer.make_folders(self.path, self._modes)
 
     def _forget(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -233,7 +191,7 @@ def _send(replica: Replica, wanted: Mapping[str, str | None]) -> None:
     """Each file, unless it has the digest that is given for it."""
     for name, digest in wanted.items():
         if digest and digest == replica.digest(name):
-            _write({"is": "same", "name": name})
+            _write({**next(replica.pieces(name))[0], "is": "same"})
             continue
         for head, data in replica.pieces(name):
             _write(head, data)
@@ -261,7 +219,7 @@ def main(args: list[Message]) -> int:
             message, data = _read()
             replica = replicas[message["kind"]]
             if message.get("is") == "file":
-                replica.assemble((message, data), _read, message["name"])
+                replica.receive((message, data), _read)
             else:
                 call = calls.get(message["call"]) or getattr(Replica, message["call"])
                 _write({"is": "result", "result": call(replica, *message["args"])})

@@ -24,9 +24,9 @@ from muster.record.patterns import FilePattern
 from muster.record.plan import Plan
 from muster.runtime import transfer
 from muster.runtime.halt import Halt, verdict_for
+from muster.runtime.ssh.folder import CODE, OUTPUT
 from muster.runtime.ssh.merging import History, MergedFolder
 from muster.runtime.ssh.peer import Peer, Peers, ask
-from muster.runtime.ssh.replica import CODE, OUTPUT
 from muster.runtime.ssh.session import Session
 from muster.runtime.transfer import SET_ASIDE
 
@@ -43,6 +43,7 @@ class Sync:
         self.venue, self.plan = venue, plan
         self.run = venue.store.run(venue.index)
         self._run_there = RunFolder(venue.on_hosts(self.run.path))
+        self._aside = f"{SET_ASIDE}/{plan.id}.attempt-{max(self.run.attempts(), default=0)}"
         self._paths_there = {OUTPUT: plan.output}
         self.folders = [self._folder(OUTPUT, venue.output(plan))]
         if os.path.isdir(self.run.working_copy):
@@ -78,7 +79,7 @@ class Sync:
             changes = peer.call(folder.kind, "changes")
             names = {*folder.written(), *changes["theirs"]}
             names.difference_update(folder.checkpoints(names))
-            peer.call(folder.kind, "adopt", folder.push(peer, changes, names, lambda: None))
+            self._adopt(peer, folder, folder.push(peer, changes, names, lambda: None))
             if host not in [*folder.history.owing, *folder.history.behind]:
                 folder.history.owing.append(host)
 
@@ -95,7 +96,7 @@ class Sync:
             self._watchers.pop().hang_up()
         if not self._asked and self._at_work:
             self.folders[0].history.owing = list(with_output)
-        return self.gather_from(self._at_work)
+        return self.gather_from(self._at_work) or self._judge_variants()
 
     def gather_from(self, hosts: list[str]) -> Verdict | None:
         """A dropped connection is made again. The verdict says whose files did not arrive."""
@@ -115,13 +116,26 @@ class Sync:
         with self._exchange():
             self.folders[0].history.silent.update(dict.fromkeys(self.venue.silent, self.venue.launch.number))
             for folder in self.folders:
+                with contextlib.suppress(OSError):
+                    folder.keep_in_order(folder.history.before)
                 peers = [self._peers.get(host) for host in folder.history.owing if host in hosts]
                 for peer, changes in ask(peers, Peer.call, folder.kind, "changes").items():
                     with peer.noting_failure():
                         self._gather(peer, folder, changes)
+                with contextlib.suppress(OSError):
+                    folder.drop_outdated_variants()
                 what = f"wrote in {self._paths_there[folder.kind]} did not arrive"
                 failures += [peer.verdict(f"what {peer.host} {what}") for peer in peers if peer.error]
         return failures
+
+    def _judge_variants(self) -> Verdict | None:
+        """On a shared disk, any host's version of a result file might have been the last."""
+        output = self.folders[0]
+        for variant, name in output.history.variants.items():
+            with contextlib.suppress(FileNotFoundError):
+                if fault := _fault_in(self.plan, name, f"{output.path}/{variant}"):
+                    return verdict_for("missing_results", f"{fault} (in {variant})")
+        return None
 
     def remove_working_copies(self) -> None:
         """A host keeps its own while it has changes that have not arrived."""
@@ -142,10 +156,11 @@ class Sync:
     def _equalise(self, folder: MergedFolder) -> list[str]:
         """Returns the hosts that do not share the folder with the conductor."""
         history, hosts = folder.history, self.venue.hosts
-        involved = list(dict.fromkeys([*history.owing, *hosts]))
+        holders = self._holders(folder)
+        involved = list(dict.fromkeys([*history.owing, *hosts, *holders]))
         peers, with_first = self._apart(folder, involved)
         current = [peer for peer in peers if peer.host in hosts]
-        ask(current, self._begin, folder)
+        ask([peer for peer in peers if peer.host in (*hosts, *holders)], self._begin, folder)
         if not set(with_first).issubset(history.behind):  # a host that shares a current one's disk is current
             history.behind = [host for host in history.behind if host not in with_first]
         ask([peer for peer in current if peer.host in history.behind], self._undo, folder)
@@ -155,19 +170,43 @@ class Sync:
         names = {*folder.written(), *(self.plan.files if folder.kind == OUTPUT else ())}
         changes = ask(current, Peer.call, folder.kind, "changes")
 
+        earlier = folder.earlier_lines() if current else []
+
         def push(peer: Peer) -> Any:
-            return folder.push(peer, changes[peer], {*names, *changes[peer]["theirs"]}, self._proceed)
+            lacked = peer.call(folder.kind, "lacks", sorted({*earlier} - names)) if earlier else []
+            return folder.push(
+                peer, changes[peer], {*names, *lacked, *changes[peer]["theirs"]}, self._proceed
+            )
 
         sent = ask(changes, push)
         # Only now, because hosts that share a disk have written over each other's copies.
-        ask(sent, lambda peer: peer.call(folder.kind, "adopt", sent[peer]))
+        ask(sent, lambda peer: self._adopt(peer, folder, sent[peer]))
+        folder.note_copies(folder.checkpoints({name for some in sent.values() for name in some}))
         self._peers.require(hosts)
         return [peer.host for peer in current]
+
+    def _holders(self, folder: MergedFolder) -> list[str]:
+        """The pool's other hosts on which earlier runs left checkpoints that are newer than those here."""
+        is_shared_with_runs = folder.kind == OUTPUT and self.plan.output != self._run_there.output
+        if folder.history.attempt or not (is_shared_with_runs and self.plan.checkpoints):
+            return []
+        idle = [
+            self._peers.get(h) for h in self._others(self.venue.cluster.hosts) if h not in self.venue.hosts
+        ]
+        found = ask(idle, Peer.call, OUTPUT, "list_checkpoints")
+        for peer in (peer for peer in idle if peer.error):
+            self._say(f"the run starts without any checkpoints that only {peer.host} has: {peer.error}")
+        return [peer.host for peer, theirs in found.items() if theirs and folder.is_behind(theirs)]
+
+    def _adopt(self, peer: Peer, folder: MergedFolder, sent: Message) -> None:
+        peer.call(folder.kind, "adopt", sent)
+        self._say_moved(peer.call(folder.kind, "take_moved"), self._paths_there[folder.kind], peer.host)
 
     def _catch_up(self, folder: MergedFolder, peers: list[Peer], away: list[str]) -> None:
         """Bring in all that the hosts still hold. Those `away` do not see the disk of the first."""
         history = folder.history
         changes = ask(peers, Peer.call, folder.kind, "changes")
+        folder.pass_over_old_checkpoints(changes)
         self._peers.require(self.venue.hosts)
         lost = [host for host in history.owing if self._peers.get(host).error]
         wiped = [peer.host for peer, news in changes.items() if news["new"] and peer.host in history.owing]
@@ -181,6 +220,7 @@ class Sync:
                     news["changed"] = {name: news["changed"][name] for name in {*news["changed"]} - {*gone}}
                 folder.pull(peer, news, set(news["checkpoints"] if on_one_disk else ()), self._proceed)
         self._peers.require(peer.host for peer in changes)
+        folder.drop_outdated_variants()
         if missing:
             self._withdraw_checkpoints(folder, missing)
         history.behind = [*(host for host in history.behind if host not in self.venue.hosts), *lost]
@@ -213,10 +253,9 @@ class Sync:
     def _undo(self, peer: Peer, folder: MergedFolder) -> None:
         """A host is back after later attempts, which its last changes must not override."""
         if changed := list(peer.call(folder.kind, "changes")["changed"]):
-            peer.call(folder.kind, "set_aside", changed, folder.history.attempt)
+            peer.call(folder.kind, "set_aside", changed)
             folder.restore(peer, changed)
-            place = f"{self._paths_there[folder.kind]}/{SET_ASIDE}"
-            self._say(f"the run went on without {peer.host}, so what it last wrote is now in {place} there")
+            self._say(f"the run went on without {peer.host}, so what it last wrote is not used")
 
     def _missing_checkpoints(
         self, folder: MergedFolder, lost: list[str], changes: Iterable[Message]
@@ -235,10 +274,10 @@ class Sync:
     def _withdraw_checkpoints(self, folder: MergedFolder, missing: list[str]) -> None:
         """With a part of a checkpoint, some ranks would resume from it and the others not."""
         saved = folder.saves(folder.changed_in_attempt() & folder.written())
-        folder.set_aside([*saved, *missing], folder.history.attempt)
+        folder.set_aside([*saved, *missing])
         self._say(
             f"a lost host had the only copy of {missing[0]}, so the run cannot resume from the checkpoints "
-            f"of attempt {folder.history.attempt}; the other hosts' parts are in {folder.path}/{SET_ASIDE}"
+            f"of attempt {folder.history.attempt}"
         )
 
     def _watch(self, host: str, ended: threading.Event) -> None:
@@ -264,7 +303,7 @@ class Sync:
 
     def _folder(self, kind: str, path: str) -> MergedFolder:
         history = records.load(History, self.run.sync_history(kind))
-        return MergedFolder(kind, path, self.run, self.plan.checkpoints, history)
+        return MergedFolder(kind, path, self.run, self.plan.checkpoints, self._aside, history)
 
     @contextlib.contextmanager
     def _exchange(self) -> Iterator[None]:
@@ -274,6 +313,7 @@ class Sync:
         finally:
             self._peers.close()
             for folder in self.folders:
+                self._say_moved(folder.take_moved(), folder.path, os.uname().nodename)
                 with contextlib.suppress(OSError):  # a full disk must not hide the verdict
                     records.save(folder.history, self.run.sync_history(folder.kind), mode=files.PRIVATE_MODE)
 
@@ -283,8 +323,18 @@ class Sync:
         if host in self.venue.silent or (was_silent and host not in self.venue.hosts):
             raise Unreachable(f"{host} stopped answering")
         checkpoints = self.plan.checkpoints and codec.encode(self.plan.checkpoints)
-        settings = {"run": self._run_there.path, "host": host, "checkpoints": checkpoints}
-        replicas = [{"kind": kind, "path": path, **settings} for kind, path in self._paths_there.items()]
+        settings = {
+            "run": self._run_there.path,
+            "host": host,
+            "checkpoints": checkpoints,
+            "aside": self._aside,
+        }
+        replicas: list[Message] = [
+            {"kind": kind, "path": path, **settings} for kind, path in self._paths_there.items()
+        ]
+        if self.folders[0].is_chosen:
+            with contextlib.suppress(FileNotFoundError):  # the job has removed it
+                replicas[0]["modes"] = transfer.folder_modes(self.folders[0].path)
         return self.venue.session(host, "replica", replicas)
 
     def _proceed(self) -> None:
@@ -295,9 +345,29 @@ class Sync:
                 raise Halt(verdict_for("cancelled", "cancelled on request"))
             self._next_look = time.monotonic() + 1
 
+    def _say_moved(self, names: list[str], folder: str, host: str) -> None:
+        if names:
+            more = f" and {len(names) - 5:,} more" if names[5:] else ""
+            self._say(f"set aside in {folder}/{self._aside} on {host}: {', '.join(names[:5])}{more}")
+
     def _say(self, text: str | None) -> None:
         line = f"muster: {text}\n"
         sys.stderr.write(line)
         attempt = self.run.attempt(max(self.run.attempts(), default=0))
         with contextlib.suppress(OSError), open(attempt.launcher_log, "ab", opener=files.opener) as log:
             log.write(os.fsencode(line))
+
+
+def _fault_in(plan: Plan, name: str, path: str) -> str | None:
+    """Why the file at `path` would not pass as the result `name`."""
+    from pathlib import Path
+
+    from muster.record import stamps
+    from muster.record.ledger import Written
+    from muster.record.masking import Mask
+    from muster.runtime.tracking.judge import MOST_PARSED, Judge
+
+    judge, written = Judge(plan, name), Written(stamps.Stamp(name, os.path.getsize(path), 0))
+    if judge.wants_rows(Path(path), MOST_PARSED):
+        judge.read(written, Path(path), None)
+    return written.fault and Mask(plan, os.environ).text(written.fault)
