@@ -17,7 +17,9 @@ def listing(part: str, run: str, output: str, checkpoints: dict[str, Any] | None
     """`part` is `records`, `output` or `work`."""
     folder = RunFolder(run)
     if part == "output":
-        found = outputs.listing(output, codec.decode(Checkpoints, checkpoints) if checkpoints else None)
+        found = outputs.run_listing(
+            run, output, codec.decode(Checkpoints, checkpoints) if checkpoints else None
+        )
     elif part == "work":
         found = outputs.listing_of(folder.working_copy, WorkingCopy(folder).written())
     else:

@@ -50,10 +50,12 @@ def permissions(folder: str, name: str) -> int:
 
 
 def reach(path: str) -> int:
-    """The permission bits of those who can get to it, through every folder above."""
-    from muster.record import outputs
-
-    return outputs.reach("/", os.path.realpath(path)[1:])
+    """The permission bits of those who can get to it, through every folder above. It need not exist."""
+    allowed, folder = 0o777, os.path.realpath(path)
+    while folder != "/":
+        mode = os.stat(folder := os.path.dirname(folder)).st_mode
+        allowed &= 0o700 | (0o070 if mode & stat.S_IXGRP else 0) | (0o007 if mode & stat.S_IXOTH else 0)
+    return allowed
 
 
 def mode_of_copy(mode: int, source_reach: int, path: str) -> int:
