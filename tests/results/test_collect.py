@@ -194,3 +194,18 @@ def test_checkpoints_that_stayed_on_another_host_are_named(ssh, folder, saved):
     assert (
         result.stderr == f"muster: not collected: {saved.split('/')[0]}, final.pt (checkpoints, on node2)\n"
     )
+
+
+def test_so_are_those_of_a_sweeps_point_that_ran_there(ssh):
+    pool(ssh, root=f"/scratch/{ssh.marker}")
+    job = """
+        checkpoints: {dir: ckpt}
+        sweep: {grid: {n: [1, 2]}}
+        run: |
+          touch began-${{ n }}; until [ -e began-1 ] && [ -e began-2 ]; do sleep 0.05; done
+          cd "$MUSTER_OUTPUT"; mkdir -p ckpt; echo 1 >ckpt/model.pt; ln -s ckpt/model.pt final.pt
+    """
+    ssh.write("job.yaml", job)
+    points = ssh.json("run", "job.yaml", "--on", ssh.on)
+    said = ssh.muster("collect", points[0]["sweep"], "out").stderr
+    assert ("final.pt (checkpoints, on node2)" in said, "broken" in said) == (True, False)
