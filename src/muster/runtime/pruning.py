@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from muster.diagnosis.remedies import GPU_TAKEN
 from muster.record.outcome import Verdict
 from muster.record.plan import Plan
 from muster.record.submission import Submission
@@ -49,6 +48,8 @@ def bound_to_fail(
     submission: Submission, failed: int, verdict: Verdict, plan_of: Callable[[int], Plan]
 ) -> list[int]:
     """The points that would run out of GPU memory as this one did."""
+    from muster.diagnosis.remedies import GPU_TAKEN  # every submission imports this module
+
     if verdict.cause != "gpu_oom" or verdict.advice == GPU_TAKEN:
         return []
     known = plan_of(failed)
