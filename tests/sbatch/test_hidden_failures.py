@@ -62,6 +62,7 @@ def run(tmp_path):
         "PATH=$PWD:/usr/bin:/bin\nsrun bad",
         "main() {\n  srun bad\n}\nmain",
         "bash -c 'srun bad'",
+        "srun bad || srun true 'training failed'",
     ],
 )
 def test_a_hidden_failure_fails_the_run(run, body):
@@ -91,6 +92,8 @@ def test_a_hidden_failure_fails_the_run(run, body):
         "for try in 1 2 3; do\n  if srun third-time $try; then break; fi\ndone",
         "srun third-time\nsrun third-time\nsrun third-time",
         "MUSTER_CHECK_STEPS=0 srun bad",
+        "if srun grep -q nothing /dev/null; then echo yes; fi",
+        f"srun {sys.executable} -c 'import missing' 2>/dev/null && export HAVE=1",
         SERVING + "kill $!; wait",
         SERVING + "kill -9 $!; while grep -qs sleep /proc/$(cat pid)/cmdline; do sleep 0.01; done",
         SERVING + "scancel 1.0; wait",

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from spec.compiling import seeded
 
+from muster.runtime.keeper.masking import mask
 from muster.runtime.script import shim
 from muster.runtime.shell.outline import Outline
 from muster.runtime.shell.reports import Separator
@@ -36,6 +38,15 @@ FILES = {
     "inner.sh": "#!/bin/bash\npython bad.py\necho inner done",
     "piped.sh": "#!/bin/bash\npython bad.py 2>&1 | tee log",
     "sound.sh": "#!/bin/bash\npython bad.py || python ok.py\necho ${BASH_ENV-none} $0 $#",
+    "notify.py": "",
+    "notify_slack.sh": "echo $1",
+    "arguments.py": "import argparse\nargparse.ArgumentParser().parse_args()",
+    "logged.py": "import logging\ndef main():\n try: assert 0, 'out of luck'\n"
+    " except Exception: exit(logging.exception('') or 1)\nmain()",
+    "pretty.py": f"import sys\nsys.path += {sys.path}\n"
+    "import rich.traceback\nrich.traceback.install()\nassert 0, 'out of luck'",
+    "ranks.sh": "out=r$SLURM_PROCID-$1.log\npython maybe.py $1 >$out 2>&1\necho done",
+    "bin/launch": '#!/bin/sh\nSLURM_PROCID=3 exec "$@"',  # like srun, it starts a shell that sends no reports
     "library.sh": "train() {\n  python bad.py\n  echo trained\n}",
 }
 UP = "until [ -e up ]; do sleep 0.01; done; "
@@ -99,6 +110,42 @@ DIED = [
     'CMD="python bad.py 2>&1 | tee log"; eval $CMD',
     "python bad.py --name $(date +%s) | tee log",
     "python bad.py & a=$!; python ok.py & wait $a $!",
+    # Shells that send no reports.
+    'L="python -u" CMD=bad.py; launch bash -c "$L $CMD 2>&1 | tee -a log"',
+    'CMD="python bad.py; echo next"; launch bash -c "$CMD"',
+    "export CMD='python bad.py'; launch bash -c '$CMD; echo next'",
+    'CMD=(python bad.py); launch bash -c "${CMD[*]} | cat" 2>&1 | cat &\nwait',
+    "launch bash ranks.sh bad",
+    'launch bash -c "python bad.py >r\\$SLURM_PROCID.log 2>&1; echo next"',
+    "launch bash -c 'python bad.py; echo next' >log 2>&1",
+    "launch bash -c 'python bad.py 2>&1 | tee -a log' >/dev/null",
+    "sh -c 'exec >log 2>&1; main() { python bad.py; echo next; }; main'",
+    # Pipelines that end a function, a subshell or a job.
+    "f() { python bad.py 2>&1 | tee log; }; f >all 2>&1",
+    "f() { python bad.py 2>&1 | tee l$1 | grep -c loss; }; f 1",
+    'f() { python bad.py 2>&1 | while read -r l; do echo "12:00 $l"; done; }; f',
+    '(python bad.py 2>&1 | while read -r l; do echo "12:00 $l"; done)',
+    "(python bad.py 2>&1 | tee log) >/dev/null",
+    "python bad.py 2>&1 | { grep -v Warning || true; } | tee log",
+    "for x in bad good; do python maybe.py $x 2>&1 | tee $x.log >/dev/null & done; wait",
+    "for x in bad good; do python maybe.py $x 2>&1 | grep -v Warning >$x.log & done; wait",
+    'f() { python maybe.py $1 2>&1 | tee "$1.log" >/dev/null; }; f bad & f good & wait',
+    "f() { python maybe.py $1 >$1.log 2>&1; :; }; export -f f; echo good bad | xargs -n1 bash -c 'f $0'",
+    # Reports are no recovery.
+    "python bad.py || python notify.py",
+    "python bad.py || python ok.py 'training failed'",
+    "python bad.py || bash notify_slack.sh",
+    "python bad.py || bash -c 'echo ok >result'",
+    "python bad.py || { echo FAILED; uname; tar cf debug.tar ok.py; }",
+    "alert() { python ok.py; }; python bad.py || alert",
+    "for x in bad good; do ok=1; python maybe.py $x || ok=0; if [ $ok = 1 ]; then python ok.py; fi; done",
+    "python bad.py >log 2>&1; grep -q Error log || true",
+    # Other ways to print an exception.
+    "python pretty.py && echo saved",
+    "FORCE_COLOR=1 python pretty.py 2>&1 | cat & wait",
+    "if python logged.py; then echo saved; fi",
+    # A kill that comes too late.
+    "python bad.py >log 2>&1 &\n" + GONE + "kill $! 2>/dev/null || true",
 ]
 DIED_OTHERWISE = [
     ("python segv.py", 139),
@@ -117,6 +164,12 @@ DIED_OTHERWISE = [
     ("python missing.py", 2),
     ("python3.0 ok.py", 127),
     ("python bad.py >/dev/null 2>&1", 1),
+    ("python bad.py >/dev/null 2>&1 && echo saved", 1),
+    ("python missing.py && echo saved", 2),
+    ("python -c 'import sys\nprint(sys.version)\nsys.train()' 2>/dev/null", 1),
+    ("python -m missing && echo saved", 1),
+    ("python arguments.py --lr 3\nif [ $? -ne 0 ]; then echo failed; fi", 2),
+    ("f() { python bad.py 2>&1 | grep loss; }; g() { f; }; g", 1),
 ]
 SOUND = [
     "grep -q nothing ok.py; false; diff ok.py no.py; ls missing; missing-command",
@@ -154,6 +207,7 @@ SOUND = [
     "python caught.py",
     "python caught.py 2>&1 | grep nothing",
     "python caught.py | tee log & wait",
+    "set +o pipefail; python ok.py 2>&1 | grep nothing & wait",
     "python caught.py &\n" + GONE + "python no.py",
     "python bad.py 2>log || true; cat log; python ok.py",
     "python endless.py | head -n 1",
@@ -163,7 +217,20 @@ SOUND = [
     "sleep 60 & tail -f /dev/null & sleep 0.05; kill $(jobs -p); wait",
     'echo "got $(python bad.py || true)" `python bad.py || python ok.py`',
     'CMD="python bad.py || python ok.py"; eval $CMD',
-    "python bad.py || bash -c 'echo ok >result'",
+    "python bad.py || bash -c 'python ok.py'",
+    "python bad.py || python ok.py --report_to none --resume runs/failed",
+    "ok=1; python bad.py || ok=0; if [ $ok = 0 ]; then python ok.py; fi",
+    "ok=true; python bad.py || { echo no; ok=false; }; if ! $ok; then python ok.py; fi",
+    'ok=; python bad.py && ok=yes; [ -n "$ok" ] || python ok.py',
+    "for x in bad good; do python maybe.py $x 2>&1 | tee log; grep -q AssertionError log || break; done",
+    "python bad.py >log 2>&1\nif grep -q RuntimeError log; then python ok.py; fi",
+    "python -m pip show missing 2>/dev/null | grep Version; python2.0 --version 2>/dev/null",
+    'python -c "import missing; print(missing.__version__)" 2>/dev/null',
+    "python no.py 2>/dev/null && HAVE=1; python -m missing 2>/dev/null || echo none",
+    'CMD="python bad.py || python ok.py"; launch bash -c "$CMD" >log 2>&1',
+    "sh ranks.sh bad || true; launch bash ranks.sh good",
+    "python maybe.py bad 2>log || true; (python maybe.py good 2>&1 | tee -a log)",
+    "f() { python no.py 2>&1 | tee log; }; f; echo $_ $?; g() { :; }; set -x; g; source library.sh",
     'has() { python -c "import $1"; }\nif has missing; then echo yes; fi',
     'retry() { for i in 1 2 3; do "$@" && return; done; return 1; }\nretry python third.py',
     "sh sound.sh; sh inner.sh || true",
@@ -190,6 +257,7 @@ SOUND = [
     "sleep 60 & sleeper=$!; disown; python ok.py & (wait); wait; kill $sleeper",
     "set -u; RANDOM=1; echo 2>log$RANDOM; echo $RANDOM ${-/T}; a=(1 2); i=0; echo 2>${a[i++]}; echo $i",
     "set -ea; f() { echo a; }; f 2>&-; env | grep muster_ || ulimit -n 100; echo b",
+    "f() { echo a; }; f\nset -v\nf; f\nsource library.sh\nset +v",
     "set -o posix; echo a 2>$unset/dev/null; bash sound.sh",
 ]
 
@@ -213,7 +281,7 @@ def execute(folder, command, env):
 
 def as_task(folder, command):
     env = {"PATH": f"{folder}/bin:{os.defpath}"}
-    job = SimpleNamespace(command=command, workdir=str(folder), environ=dict(env), own={})
+    job = SimpleNamespace(command=command, workdir=str(folder), environ=dict(env), own={}, container=None)
     job.task = SimpleNamespace(start={"builtin": False})
     return watched(job), (job.command, job.environ), (command, env)
 
@@ -289,6 +357,45 @@ def test_a_scripts_last_words(folder, text, status):
 def test_a_task_that_is_a_bash_script(folder, command):
     hidden, _ = watch_it(folder, *as_task(folder, command))
     assert "python bad.py exited 1" in hidden.message
+
+
+@either
+@pytest.mark.parametrize(
+    ("text", "abandoned"),
+    [
+        ("nohup python monitor.py >log 2>&1 &\necho $! >pid; sleep 0.01; tail log", True),
+        ("for i in 1; do (exec python monitor.py) & echo $! >pid; done; sleep 0.5", True),
+        ("python monitor.py >log 2>&1 &\necho $! >pid; python ok.py; tail log", False),
+        ("python monitor.py >log 2>&1 &\necho $! >pid; " + UP + "tail log", False),
+    ],
+)
+def test_work_that_the_shell_only_started(folder, start, text, abandoned):
+    watch, (command, env), _ = start(folder, text)
+    with open(folder / "output", "wb") as output:  # the work would hold a pipe open
+        subprocess.run(command, env=env, cwd=folder, stdout=output, stderr=output, check=True)
+    watch.feed((folder / "output").read_bytes())
+    hidden = watch.hidden_failure()
+    os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+    assert bool(hidden and "ran in the background; add `wait`" in hidden.message) == abandoned
+
+
+@pytest.mark.parametrize(
+    "text", ["launch bash ranks.sh good", "(python maybe.py good 2>&1 | tee -a r9-good.log)"]
+)
+def test_the_log_of_an_earlier_run_is_not_this_ones(folder, text):
+    execute(
+        folder, ["sh", "-c", "bin/python maybe.py bad 2>r9-good.log; touch -d yesterday r9-good.log"], None
+    )
+    assert watch_it(folder, *as_script(folder, text))[0] is None
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.parametrize("secret", ["it's-a-dummy", 'a "dummy" $x\\y', "it's\ta-dummy", "é'dummy", "'dummy'"])
+def test_a_secret_is_masked_however_bash_quotes_it(folder, secret, locale):
+    text = 'set -x; A=$KEY; : "$KEY" "--key=$KEY"; printf "%q\\n" "$KEY"; declare -p KEY'
+    shown = execute(folder, ["bash", "-c", text], {"KEY": secret, "LC_ALL": locale}).stdout
+    assert b"dummy" in shown
+    assert "dummy" not in mask(os.fsdecode(shown), [secret])
 
 
 @pytest.mark.parametrize("command", [["python", "a.py"], [*BASH, "python a.py --lr 1 >log 2>&1\n"]])

@@ -80,6 +80,21 @@ def test_a_step_in_a_job_file_fails_the_run_whatever_its_status(slurm):
     assert (run["state"], run["exit_code"]) == ("failed", 7)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        'srun bash -c "$LAUNCHER $CMD 2>&1 | tee -a log"',
+        'srun bash -c "python3 $CMD >rank\\$SLURM_PROCID.log 2>&1; echo done"',
+    ],
+)
+def test_a_death_in_the_shell_of_a_step(slurm, step):
+    slurm.write("train.py", f"raise RuntimeError('{OOM}')")
+    variables = 'LAUNCHER="torchrun --standalone"\nCMD=train.py'
+    slurm.write("job.sh", f"#!/bin/bash\n#SBATCH --nodes=2\n{variables}\n{step}\necho END\n")
+    [run] = slurm.json("run", "job.sh")
+    assert (run["state"], run["cause"]) == ("failed", "gpu_oom")
+
+
 def test_a_scripts_own_files_mask_secrets(local):
     local.write("job.sh", '#!/bin/bash\n#SBATCH -o out -e err\necho "$KEY $PLAIN"; printf %s "$HF_TOKEN" >&2')
     env = {"KEY": "open-sesame", "HF_TOKEN": "abracadabra", "PLAIN": "for-all-to-see"}

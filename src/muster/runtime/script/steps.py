@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from muster.record import codec, files
 from muster.runtime.shell.outline import Command, Outline
+from muster.runtime.shell.programs import program_of
 from muster.runtime.shell.recovery import Execution, reactions_to, recovered
 
 
@@ -44,7 +45,11 @@ def hidden_failure(steps: Sequence[Step], outline: Outline) -> Step | None:
     successes = [_execution(step, outline, choice) for step in good for choice in (0, -1)]
     for step in sorted(failed, key=lambda step: step.ended or 0.0):
         execution = _execution(step, outline, 0)
-        if not recovered(execution, reactions_to(execution.places), successes):
+        reactions = reactions_to(execution.places)
+        is_an_answer = (
+            reactions and step.exit_code < 128 and program_of(execution.places[0].text).is_asking_step
+        )
+        if not (is_an_answer or recovered(execution, reactions, successes)):
             return step
     return None
 

@@ -22,16 +22,20 @@ class Report:
     source = last_job = ""
     depth = line = 0
     statuses: tuple[int, ...] = ()  # of the last pipeline that ended in this shell
-    checked = True
+    checked, pipefail = True, False
 
     def __init__(self, text: str, folder: str, target: str = "") -> None:
         """`target` is where stderr goes, or the expanded arguments of `wait`, `kill` or `eval`."""
         self.text, self.folder, self.target = text, folder, target
+        self.values: dict[str, str] = {}  # of its variables, if it names a file or another shell's text
 
     @classmethod
     def parse(cls, fields: list[str]) -> Report:
-        *about, folder, switch, target, text = fields
+        *about, folder, switch, options, values, target, text = fields
         report = cls(text, folder, target)
+        report.pipefail = "pipefail" in options
+        if values:
+            report.values = dict(pair.partition("=")[::2] for pair in values.split("\x1c"))
         report.id, report.previous, report.process, depth, report.source, line, statuses, report.last_job = (
             about
         )
@@ -57,6 +61,7 @@ class Call:
         self.callers: list[Call] = []  # functions, `source` and shells, innermost first
         self.is_caller = False
         self.pipeline = [self]
+        self.reader: Call | None = None  # the next in its pipeline
         self.setting: Hashable = None
         self.job: str | None = None  # the process id of the background job that it is part of
         self.waited_at: list[Command] = []
@@ -71,6 +76,11 @@ class Call:
     @property
     def then(self) -> str:
         return self.place.then if self.place else ""
+
+    @property
+    def in_background(self) -> bool:
+        around = (command for place in self.places for command in place.lineage())
+        return any(command.joined("|", "&&", "||")[-1].then == "&" for command in around)
 
     def origins(self) -> Iterator[Call]:
         """Itself, and the call before each fork that led to it."""

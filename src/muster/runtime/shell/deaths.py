@@ -6,14 +6,16 @@ import os
 import re
 import signal
 
+from muster.runtime.shell import words
 from muster.runtime.shell.output import file_tail, tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator, Sequence
 
-    from muster.runtime.shell.calls import Call, Kill
+    from muster.runtime.shell.calls import Call, Kill, Report
     from muster.runtime.shell.output import Output, Traceback
+    from muster.runtime.shell.recovery import Reaction
 
 # SIGPIPE is how a pipeline ends early. The statuses of SIGHUP and SIGALRM are also git's and `read`'s own.
 _STOPS = {128 + signal.Signals[f"SIG{name}"] for name in ("INT", "QUIT", "TERM", "USR1", "USR2")}
@@ -34,14 +36,16 @@ _UNCAUGHT = (
     rb"|Node\.js v\d|ERROR: LoadError|Execution halted)"
 )
 _NEVER_BEGAN = rb"(?m)^\S+: (?:can't open file|No module named|error: )"
-_PRINTS_WHAT_IT_CATCHES = rb"(?ms)^ {0,4}except\b.*(?:print_exc|format_exc|\.exception\(|exc_info)"
+_PRINTS_WHAT_IT_CATCHES = (
+    rb"(?ms)^ {0,4}except\b.*(?:print_exc|format_exc|\.exception\(|exc_info)|logger\.catch"
+)
 
 
 class Death:
     def __init__(self, call: Call, status: int, output: bytes, traceback: Traceback | None = None) -> None:
         self.call, self.status, self.output, self.traceback = call, status, output, traceback
         self.file: str | None = None  # where `output` is from, if not the task's log
-        self.certain = True  # else it counts only when the script does not test the status
+        self.certain = True  # else it may have been an answer
 
     @property
     def by_signal(self) -> bool:
@@ -72,11 +76,23 @@ class Death:
     def _exception(self) -> str | None:
         return self.traceback.exception if self.traceback else None
 
-    @property
-    def is_probe(self) -> bool:
-        """Such as `python -c 'import x'`. Its death is an answer, if the script tests for it."""
-        asks = self.call.program.is_inline and re.search(r"\b(import|assert) ", self.call.report.text)
-        return bool(asks) and self._exception in _PROBES_END_IN
+    def is_an_answer(self, reactions: Sequence[Reaction]) -> bool:
+        """Whether the command was a question, such as `if python -c 'import x'`, and this is its no."""
+        program = self.call.program
+        if self.by_signal:
+            return False
+        lacks_something = self._exception in _PROBES_END_IN
+        if program.is_banner and (lacks_something or not self.traceback):
+            return True
+        if not reactions:
+            return False
+        if program.is_inline and lacks_something and re.search(r"\b(import|assert) ", self.call.report.text):
+            return True
+        if self.certain:
+            return program.is_asking_step
+        return program.is_inline or any(
+            each.asks or (each.fallback and not program.script) for each in reactions
+        )
 
 
 def of_failed(call: Call, log: Output) -> Death | None:
@@ -101,21 +117,42 @@ def of_failed(call: Call, log: Output) -> Death | None:
         return None if program.name in ("exit", "return") else death
     if program.name == "srun" or (program.is_work and (fatal or re.search(_UNCAUGHT, output))):
         return death
-    death.certain = False
     never_began = call.status in _NOT_STARTED or re.search(_NEVER_BEGAN, output)
     unseen = call.status == 1 and own is None and not _is_logged(call)  # 1 is an uncaught exception's
+    death.certain = bool(program.script and never_began) or any(is_from(each, call) for each in found)
     return death if program.is_python and (found or never_began or unseen) else None
 
 
-def in_own_file(call: Call) -> Death | None:
-    """For a call whose status is not known. A file that it appends to may hold an earlier run's death."""
-    path, own = _own_file(call)
-    found = list(tracebacks(own)) if own and ">>" not in call.report.text else []
-    if not (own and found and was_uncaught(found[-1], call)):
-        return None
-    death = Death(call, 1, own, found[-1])
-    death.file = path
-    return death
+def in_files(call: Call, since: float) -> Iterator[Death]:
+    """For a call whose status is not known. `since` is when the run began: an earlier one may have died."""
+    writers = [*_writers(call)]
+    appends = any(re.search(r">>|\btee .*(?<= )-(a|-append)", text) for text, _ in writers)
+    paths = [os.path.join(c.report.folder, c.report.target) for c in (call, *call.callers, *_readers(call))]
+    for text, report in writers:
+        paths += (p for word in words.outputs(text) for p in words.paths(word, report.values, report.folder))
+    for path in dict.fromkeys(map(os.path.normpath, paths)):
+        tail = file_tail(path, since) or b""
+        for last in [*tracebacks(tail)][-1:]:
+            if was_uncaught(last, call) and (last.is_last or not appends):
+                death = Death(call, 1, tail, last)
+                death.file = path
+                yield death
+
+
+def _readers(call: Call) -> Iterator[Call]:
+    for writer in (call, *call.callers):
+        while writer.reader:
+            yield (writer := writer.reader)
+
+
+def _writers(call: Call) -> Iterator[tuple[str, Report]]:
+    """The commands that its output may pass through, each with a report that has its variables."""
+    yield from ((each.report.text, each.report) for each in (call, *call.callers, *_readers(call)))
+    for each in (call, *call.callers):
+        for command in each.place.lineage() if each.place else ():
+            execs = [c for c in command.block.commands[: command.index] if c.words[:1] == ["exec"]]
+            for other in (*execs[-1:], *(c for c in command.joined("|") if c.index >= command.index)):
+                yield (other.text if other.words[:1] == ["tee"] else f": {other.text}"), each.report
 
 
 def was_uncaught(traceback: Traceback, call: Call) -> bool:

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 _SUBSTITUTION = r"\$\((?!\()(?:[^()]|\([^()]*\))*\)"
 _TOKEN = re.compile(
-    rf"""(?P<skip> [ \t]+ | \\\n | \#[^\n]*
-                | (?:function[ \t]+)?[\w.:-]+[ \t]*\(\) | function[ \t]+[\w.:-]+ )
+    rf"""(?P<skip> [ \t]+ | \\\n | \#[^\n]* )
+      | (?P<function> (?:function[ \t]+)?[\w.:-]+[ \t]*\(\) | function[ \t]+[\w.:-]+ )
       | <<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_]\w*)['"]?
       | (?P<word> \[\[\s.*?\s\]\]
                 | (?: \$?\(\((?:[^()\n]|\([^()\n]*\))*\)\) | <<< | [<>]& | &> | \\[^\n] | `[^`]*`
@@ -78,6 +78,8 @@ class Outline:
     def __init__(self, text: str, name: str = "") -> None:
         self.text, self.name = text, name
         self.commands: list[Command] = []  # the simple ones, in order
+        self.functions: dict[Command, str] = {}  # the name of each body
+        self._function = ""
         self._block = Block("", None)
         self._open: Command | None = None
         self._negated = False
@@ -85,6 +87,9 @@ class Outline:
 
     def at(self, line: int) -> list[Command]:
         return [command for command in self.commands if command.first <= line <= command.last]
+
+    def function_of(self, command: Command) -> str:
+        return next((self.functions[body] for body in command.lineage() if body in self.functions), "")
 
     def expand(self, evaluator: Command, text: str) -> None:
         """Say which text an `eval` runs, in place of what it ran before."""
@@ -105,6 +110,8 @@ class Outline:
             end = token.end()
             if token["heredoc"]:
                 heredocs.append(token["heredoc"])
+            elif token["function"]:
+                self._function = token["function"].rstrip("() \t").split()[-1]
             elif token["word"]:
                 self._word(token["word"], line)
             elif token["operator"]:
@@ -153,7 +160,10 @@ class Outline:
 
     def _new(self, line: int) -> Command:
         negated, self._negated = self._negated, False
-        return Command(self._block, line, negated)
+        command = Command(self._block, line, negated)
+        if self._function:
+            self.functions[command], self._function = self._function, ""
+        return command
 
     def _close(self, owner: Command, line: int) -> None:
         """Its redirections, more of its words and its operator may follow."""

@@ -12,28 +12,33 @@ if TYPE_CHECKING:
 
 TAIL = 1 << 15  # of a command's output, for the diagnosis
 
-_HEADER = b"Traceback (most recent call last):"
+_HEADER = b"(most recent call last)"  # rich has no colon after it, and a colour code before it
 _BASH_SAYS = (b": line ",)
 _DASH_SAYS = (b"Killed", b"Segmentation fault", b"Aborted", b"Bus error")
 _BLOCK, _RECENT_BLOCKS, _KEPT_BLOCKS = 1 << 15, 8, 128
-_FRAME = rb'File "([^"\n]*)", line \d+, in (\S+)'
+_BORDER = rb"\s|\xe2\x94\x82"  # of rich's box
+_FRAME = rb'File "([^"\n]*)", line \d+, in (\S+)|([^%s]+):\d+[%s]+in[%s]+(\S+)' % (_BORDER, _BORDER, _BORDER)
+_COLOUR = rb"\x1b\[[\d;]*m"
 _EXCEPTION = rb"(?m)^(?:\S*\[\w+\]: ?|\d+: )?([A-Za-z_][\w.]*)(?::.*)?\r?$"
 _REPORT_OF_RANKS = rb"(?s).{0,16000}?Root Cause.*?\n=+\n"  # follows torchrun's ChildFailedError
 
 
 class Traceback:
     def __init__(self, position: int, before: bytes, text: bytes) -> None:
-        """`text` starts with its first line, and may go on past its last."""
+        """`text` starts within its first line, and may go on past its last."""
         self.position = position
-        frame, last = re.search(_FRAME, text), re.search(_EXCEPTION, text)
-        self.file = os.fsdecode(frame[1]) if frame else ""
+        text = re.sub(_COLOUR, b"", text)
+        frame, last = re.search(_FRAME, text[:2000]), re.search(_EXCEPTION, text)
+        file, function = (frame[1] or frame[3] or b"", frame[2] or frame[4]) if frame else (b"", b"")
+        self.file = os.fsdecode(file)
         self.exception = last[1].decode().rpartition(".")[2] if last else ""
         end = last.end() if last else len(text)
         # One that was caught starts at the function that caught it. Hydra catches everything, and exits.
-        from_the_top = bool(frame and frame[2] in (b"<module>", b"_run_module_as_main"))
+        from_the_top = function in (b"<module>", b"_run_module_as_main")
         self.may_be_fatal = from_the_top or b"HYDRA_FULL_ERROR" in text[end : end + 300]
         ranks = re.match(_REPORT_OF_RANKS, text[end:]) if self.exception == "ChildFailedError" else None
-        self.text = before + text[: end + (ranks.end() if ranks else 0)] + b"\n"
+        end += ranks.end() if ranks else 0
+        self.text, self.is_last = before + text[:end] + b"\n", not text[end:].strip()
 
 
 def tracebacks(data: bytes, offset: int = 0) -> Iterator[Traceback]:
@@ -42,7 +47,8 @@ def tracebacks(data: bytes, offset: int = 0) -> Iterator[Traceback]:
         following = data.find(_HEADER, start + 1)
         before = data[data.rfind(b"\n", 0, start) + 1 : start][-200:]
         end = min(start + TAIL, following if following >= 0 else len(data))
-        yield Traceback(offset + start, before, data[start:end])
+        if b"Traceback" in before:
+            yield Traceback(offset + start, before, data[start:end])
         start = following
 
 
@@ -92,10 +98,10 @@ class Output:
         return [found for position, data in self.parts(start, end) for found in tracebacks(data, position)]
 
 
-def file_tail(path: str) -> bytes | None:
-    """Whole lines, so that no secret is cut before it is masked. None if there is no such file here."""
+def file_tail(path: str, since: float = 0.0) -> bytes | None:
+    """Whole lines, so that no secret is cut before it is masked. None unless it was written `since`."""
     try:
-        if not os.path.isfile(path):
+        if not os.path.isfile(path) or os.path.getmtime(path) < since:
             return None
         with open(path, "rb") as file:
             skipped = file.seek(max(0, os.path.getsize(path) - TAIL))

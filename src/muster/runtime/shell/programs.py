@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import re
 
-_WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\$\([^()]*\)|`[^`]*`|\\.|[^\s'"\\])"""
+from muster.runtime.shell.words import WORD
+
 # Assignments, and programs that only start the rest of the line.
 _PREFIXES = (
-    rf"(?s)(?:(?:\w+\+?={_WORD}*|(?:\S*/)?(?:exec|command|builtin|env|nohup|nice|time|timeout|stdbuf|setsid)"
+    rf"(?s)(?:(?:\w+\+?={WORD}*|(?:\S*/)?(?:exec|command|builtin|env|nohup|nice|time|timeout|stdbuf|setsid)"
     r"(?:\s+(?:-\S*|[\d$]\S*(?=\s+[^-])))*)(?:\s+|$))*"
 )
 # These test, tidy up or tell someone. They print no traceback of their own, and are no recovery.
@@ -23,6 +24,19 @@ _CHORES = """
 KILL = r"\b(kill(?! -0)|pkill|killall|scancel|fuser)\b"
 _KILLERS = ("kill", "pkill", "killall", "scancel", "fuser", "xargs", "sudo", "ssh")
 _PYTHON = r"python[\d.]*|torchrun|accelerate|deepspeed|.*\.py"
+SHELLS = ("sh", "dash", "bash", "zsh", "ksh")
+# What can do a failed command's work in another way. `tar`, `uptime` and their countless like cannot.
+_RUNNERS = """
+    srun mpirun mpiexec eval apptainer singularity docker podman ssh xargs uv pip pip3 conda mamba micromamba
+    poetry pixi make java node julia Rscript cargo go vllm sglang tune hf huggingface-cli
+"""
+_NAMED_AS_A_REPORT = r"(?i)notif|alert|slack|discord|telegram|mail|webhook|report|clean_?up|on_(fail|err)"
+_TELLS_OF_FAILURE = r"""(?i)[\s'"](failed|failure|crashed|died)(?![\w/=-]|\.\w)"""
+_QUESTIONS = ("[", "test", "grep", "egrep", "pgrep", "which", "ls", "stat", "cmp", "diff", "nvidia-smi")
+_SRUN = rf"\S*srun(?:\s+(?:-[ACGJNcnoeptwx]\s+{WORD}+|--[\w-]+\s+\d\S*|[-$]{WORD}+))*\s+"
+_INLINE_CODE = r"""(?s)\s-c\s+(['"])(.*)\1"""
+_INSPECTS = r"\s*(import |from |assert |print\(|$)"
+_SHOWS_VERSIONS = r"\s(--version|-V|-m pip (show|list|freeze))\b"
 
 
 class Program:
@@ -38,6 +52,37 @@ class Program:
         can_kill = self.name in _KILLERS or self.is_inline
         self.kills = (can_kill and bool(re.search(KILL, text))) or words[1:2] == ["stop"]
         self.has_substitution = bool(re.search(r"\$\((?!\()|`|[<>]\(", text))
+        self._text = text[prefixes.end() if prefixes else 0 :]
+
+    @property
+    def is_runner(self) -> bool:
+        is_own = bool(re.match(r"""["']?(\$|\.\.?/)|\S*\.sh\b""", self._text))
+        return is_own or self.is_python or self.name in (*_RUNNERS.split(), *SHELLS)
+
+    @property
+    def is_report(self) -> bool:
+        """Such as `python notify.py`. Only its words can tell."""
+        names = [self.name, *re.findall(r"(?:\s-m\s+([\w.]+)|([\w-]+)\.(?:py|sh)\b)", self._text)[:1]]
+        named = any(re.search(_NAMED_AS_A_REPORT, "".join(name)) for name in names)
+        return named or bool(re.search(_TELLS_OF_FAILURE, self._text))
+
+    @property
+    def is_banner(self) -> bool:
+        """Python that only shows what is installed."""
+        prints = self._only_inspects and re.search(r"print\(.*version", self._text)
+        return self.is_python and not self.script and bool(prints or re.search(_SHOWS_VERSIONS, self._text))
+
+    @property
+    def is_asking_step(self) -> bool:
+        """An srun of a program whose status is an answer."""
+        srun = re.match(_SRUN, self._text)
+        task = program_of(self._text[srun.end() :] if srun else "")
+        return task.name in _QUESTIONS or (task.is_python and task._only_inspects)
+
+    @property
+    def _only_inspects(self) -> bool:
+        code = re.search(_INLINE_CODE, self._text)
+        return bool(code and all(re.match(_INSPECTS, line) for line in re.split(r"[;\n]", code[2])))
 
 
 program_of = functools.lru_cache(maxsize=1024)(Program)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import re
+
+from muster.runtime.shell.programs import program_of
+from muster.runtime.shell.words import outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Iterable, Sequence
+    from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
     from muster.runtime.shell.outline import Block, Command
 
-_TEST = re.compile(r"\[|test |\(\(|case ")
+_TEST = re.compile(r"""\[|test |\(\(|case |grep -\w*q|"?\$\{?\w+\}?"?$""")
+_NAMES_A_FAILURE = re.compile(r"(?i)error|exception|traceback|memory|oom\b|not ?found|fail")
 _TESTS_FOR_SUCCESS = re.compile(r"(-eq|[^!]=) ?\W?0\b|-z ")
-_ASSIGNMENT = re.compile(r"(?:local )?(\w+)=\S*$")
+_ASSIGNMENT = re.compile(r"(?:local |export )?(\w+)=(\S*)$")
 
 
 class Execution:
@@ -28,8 +33,10 @@ class Reaction:
 
     def __init__(self) -> None:
         self.ignores = False  # `|| true`
+        self.asks = False  # the command is a condition, or its success sets a variable
         self.retries = False  # the test decides whether a loop goes round again
         self.fallback: list[Command] = []  # what runs because of the failure
+        self.on_success: list[Command] = []
 
 
 def recovered(failed: Execution, reactions: Sequence[Reaction], successes: Iterable[Execution]) -> bool:
@@ -44,9 +51,17 @@ def recovered(failed: Execution, reactions: Sequence[Reaction], successes: Itera
         # An untested command in a loop that comes round again is the next piece of work, not a second try.
         if (later.work == failed.work and (reactions or not same_place)) or (same_place and retries):
             return True
-        if any(fallback.intersection(place.lineage()) for place in later.places):
+        within = [place for place in later.places if fallback.intersection(place.lineage())]
+        if within and _can_replace(failed, later.places[: later.places.index(within[-1]) + 1]):
             return True
     return False
+
+
+def _can_replace(failed: Execution, places: Sequence[Command]) -> bool:
+    """Whether a fallback's command, given with its callers, does more than report or tidy up."""
+    programs = [program_of(place.text) for place in places]
+    same_program = any(program_of(place.text).name == programs[0].name for place in failed.places)
+    return (programs[0].is_runner or same_program) and not any(program.is_report for program in programs)
 
 
 def reactions_to(places: Iterable[Command]) -> list[Reaction]:
@@ -59,9 +74,8 @@ def _reaction(command: Command) -> Reaction | None:
     pipeline = command.joined("|")
     last, negated = pipeline[-1], pipeline[0].negated
     reaction = _branches(last, negated)
-    if reaction and len(reaction.fallback) == 1:  # `|| status=$?`
-        saved = _ASSIGNMENT.match(reaction.fallback[0].text)
-        return (saved and _later_test(reaction.fallback[0], rf"\b{saved[1]}\b")) or reaction
+    if reaction:
+        _follow_flags(reaction)
     if reaction or last.then == "&":
         return reaction
     if negated:
@@ -70,8 +84,44 @@ def _reaction(command: Command) -> Reaction | None:
         return reaction
     following = last.neighbour(1)
     if following and (saved := _ASSIGNMENT.match(following.text)) and re.search(r"\?|PIPESTATUS", saved[0]):
-        return _later_test(following, rf"\b{saved[1]}\b")
-    return _test_of(following, r"\$\{?(\?|PIPESTATUS)") if following else None
+        return _later_test(following, rf"\b{saved[1]}\b", _tests_for_failure)
+    if not following:
+        return None
+    reaction = _test_of(following, r"\$\{?(\?|PIPESTATUS)", _tests_for_failure)
+    for log in (word for member in pipeline for word in outputs(member.text)):
+        search = rf"^grep .* {re.escape(log)}( |$)"
+        reaction = reaction or _test_of(following, search, lambda text: bool(_NAMES_A_FAILURE.search(text)))
+    return reaction
+
+
+def _follow_flags(reaction: Reaction) -> None:
+    """A branch may only note the outcome for a later test, as in `|| ok=0` or `|| status=$?`."""
+    for failed, branch in ((True, [*reaction.fallback]), (False, reaction.on_success)):
+        for command in _flat(branch):
+            if not (saved := _ASSIGNMENT.match(command.text)):
+                continue
+            reaction.asks |= not failed
+            holds = functools.partial(_holds_after_failure, saved[2].strip("'\""), failed)
+            if later := _later_test(command, rf"\b{saved[1]}\b", holds):
+                reaction.fallback += later.fallback
+                reaction.retries |= later.retries
+
+
+def _tests_for_failure(test: str) -> bool:
+    return not _TESTS_FOR_SUCCESS.search(test)
+
+
+def _holds_after_failure(value: str, set_by_failure: bool, test: str) -> bool:
+    """For a test of a flag that one of the two outcomes sets to `value`."""
+    if "$" in value:
+        return _tests_for_failure(test)
+    if compared := re.search(r"""(-eq|-ne|-gt|[!=]?=|>) ?["']?(\w*)""", test):
+        holds = (compared[2] == value) == (compared[1] in ("-eq", "=", "=="))
+    elif test.startswith(("[", "test")):
+        holds = bool(value) != ("-z " in test)
+    else:
+        holds = value not in ("0", "false")
+    return (holds != bool(re.search(r"[\[(] ?!", test))) == set_by_failure
 
 
 def _branches(test: Command, negated: bool) -> Reaction | None:
@@ -80,14 +130,14 @@ def _branches(test: Command, negated: bool) -> Reaction | None:
     rest = chain[chain.index(test) :]
     turn = next((at for at, c in enumerate(rest) if c.then == ("&&" if negated else "||")), len(rest))
     reaction, on_success = Reaction(), rest[1 : turn + 1]
-    reaction.fallback = rest[turn + 1 :]
+    reaction.fallback, reaction.on_success = rest[turn + 1 :], on_success
     reaction.ignores = len(rest) > 1 and rest[-2].then == "||" and rest[-1].words in (["true"], [":"])
     statement = chain[-1]
     if block.owner and block.keyword in ("if", "elif", "while", "until") and not chain[-1].neighbour(1):
         statement = block.owner
         later = statement.blocks[statement.blocks.index(block) + 1 :]
         if_true, if_false = _commands_in(later[:1]), _commands_in(later[1:])
-        reaction.retries = block.keyword in ("while", "until")
+        reaction.asks, reaction.retries = True, block.keyword in ("while", "until")
         negated ^= block.keyword == "until"
         reaction.fallback += if_true if negated else if_false
         on_success += if_false if negated else if_true
@@ -101,18 +151,19 @@ def _branches(test: Command, negated: bool) -> Reaction | None:
     return reaction
 
 
-def _later_test(assignment: Command, variable: str) -> Reaction | None:
+def _later_test(assignment: Command, variable: str, holds: Callable[[str], bool]) -> Reaction | None:
     """The next test of the variable that holds the status, which may be the condition of a loop."""
     for command in assignment.lineage():
         for candidate in command.block.commands[command.index + 1 :]:
-            if reaction := _test_of(candidate, variable):
+            if reaction := _test_of(candidate, variable, holds):
                 return reaction
         if command.block.keyword == "do" and command.block.owner:
-            return _test_of(command.block.owner, variable)
+            return _test_of(command.block.owner, variable, holds)
     return None
 
 
-def _test_of(statement: Command, status: str) -> Reaction | None:
+def _test_of(statement: Command, status: str, holds: Callable[[str], bool]) -> Reaction | None:
+    """`holds` says whether a test is true after the failure."""
     conditions = statement.blocks[0].commands if statement.blocks and not statement.words else [statement]
     test = next((c for c in conditions if _TEST.match(c.text) and re.search(status, c.text)), None)
     if test is None:
@@ -121,16 +172,21 @@ def _test_of(statement: Command, status: str) -> Reaction | None:
         reaction = Reaction()
         reaction.fallback = [statement]
         return reaction
-    return _branches(test, negated=not _TESTS_FOR_SUCCESS.search(test.text))
+    if found := _branches(test, negated=holds(test.text) != test.negated):
+        found.ignores = found.asks = False  # these are about the test, not about the command that failed
+    return found
 
 
 def _commands_in(blocks: Iterable[Block]) -> list[Command]:
     return [command for block in blocks for command in block.commands]
 
 
+def _flat(commands: Iterable[Command]) -> Iterator[Command]:
+    """With the commands within their braces."""
+    for command in commands:
+        yield command
+        yield from _flat(_commands_in(block for block in command.blocks if block.keyword == "{"))
+
+
 def _runs(commands: Iterable[Command], *programs: str) -> bool:
-    return any(
-        (command.words and command.words[0] in programs)
-        or _runs(_commands_in(block for block in command.blocks if block.keyword == "{"), *programs)
-        for command in commands
-    )
+    return any(command.words and command.words[0] in programs for command in _flat(commands))

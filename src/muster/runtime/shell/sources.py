@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 
+from muster.runtime.shell import words
 from muster.runtime.shell.calls import Call, Report
 from muster.runtime.shell.outline import Outline
-from muster.runtime.shell.programs import program_of
+from muster.runtime.shell.programs import SHELLS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from muster.runtime.shell.calls import Moment
     from muster.runtime.shell.outline import Command
 
 _LARGEST_SCRIPT = 1 << 20
 _CACHED = 4096
 _INLINE = ("", "main", "environment", "bash")  # what bash calls the text of -c, in and outside its functions
-_SHELLS = ("sh", "dash", "bash", "zsh", "ksh")
+_DEEPEST = 3  # of functions that call functions, in a shell that sends no reports
 
 
 class Sources:
@@ -27,7 +29,7 @@ class Sources:
         self._top = top
         self._files = {path: top}
         self._inline: dict[str, tuple[Outline, int]] = {}  # by process, with bash's number for its first line
-        self._places: dict[tuple[Outline, int, str], list[Command]] = {}
+        self._places: dict[tuple[Outline, int | None, str], list[Command]] = {}
 
     def add_process(self, process: str, version: str, text: str) -> None:
         """`text` is its -c. The first is the topmost shell, whose text is known in full."""
@@ -45,7 +47,10 @@ class Sources:
             report.line += 1 - first_line
         else:
             return
-        key = (outline, report.line, report.text)
+        line: int | None = report.line
+        if report.source == "environment" and not outline.functions:
+            outline, line = self._top, None  # an exported function, whose lines bash has forgotten
+        key = (outline, line, report.text)
         if key not in self._places:
             self._places[key] = _candidates(*key)
         if not (places := self._places[key]):
@@ -57,21 +62,28 @@ class Sources:
             outline.expand(call.place, report.target)
             self._places.clear()
 
-    def script_of(self, call: Call) -> Outline | None:
-        """The script of a shell that this command starts, where the command spells it out."""
-        try:
-            words = shlex.split(call.report.text)
-        except ValueError:
-            return None
-        for at, word in enumerate(words):
-            if os.path.basename(word) in _SHELLS:
-                rest = words[at + 1 :]
-                script = next((word for word in rest if not word.startswith("-")), "")
-                inline = any(re.fullmatch(r"-\w*c", option) for option in rest[:2])
-                return Outline(script) if inline else self._file(script, call.report.folder)
-            if word.endswith(".sh") and (at == 0 or call.program.name == "srun"):
-                return self._file(word, call.report.folder)
-        return None
+    def calls_within(self, launcher: Call) -> list[Call]:
+        """What may have run in a shell that this command starts, as in `srun bash -c "$CMD"` or `sh x.sh`."""
+        report = launcher.report
+        given = words.split(report.text, report.values)
+        for at, word in enumerate(given):
+            inline = False
+            if os.path.basename(word) in SHELLS:
+                rest = given[at + 1 :]
+                inline = any(re.fullmatch(r"-\w*c", option) for option in rest[:4])
+                rest = [word for word in rest if not re.match(r"-|pipefail$", word)] or [""]
+            elif word.endswith(".sh") and (at == 0 or launcher.program.name == "srun"):
+                rest = given[at:]
+            else:
+                continue
+            outline = Outline(rest[0]) if inline else self._file(rest[0], report.folder)
+            values = {**report.values, **_numbered(rest[2:] if inline else rest[1:])}
+            calls = guessed_calls(outline, report.folder, launcher.started, values=values)
+            for call in calls:
+                call.callers += [launcher, *launcher.callers]
+                call.status, call.ended = launcher.status, launcher.ended
+            return calls
+        return []
 
     def _file(self, path: str, folder: str) -> Outline:
         if path not in self._files:
@@ -79,32 +91,54 @@ class Sources:
         return self._files[path]
 
 
-def guessed_calls(outline: Outline, folder: str, started: Moment, after: int = 0) -> list[Call]:
+def guessed_calls(
+    outline: Outline, folder: str, started: Moment, after: int = 0, values: dict[str, str] | None = None
+) -> list[Call]:
     """Where a shell sends no reports, each command from that line on may have run."""
-    calls = []
+    bodies: dict[str, list[Command]] = {}
     for place in outline.commands:
-        # Nothing says who calls a function, and so whether its failure is tested.
-        in_function = any(command.block.keyword == "{" for command in place.lineage())
-        if place.last >= after and not in_function and program_of(place.text).is_work:
-            file = re.search(r"(?:2>|&>|>(?=.* 2>&1)) ?([\w./-]+)", place.text)
-            call = Call(Report(place.text, folder, file[1] if file else ""), started)
-            call.outline, call.place = outline, place
+        name = outline.function_of(place)
+        if name or place.last >= after:
+            bodies.setdefault(name, []).append(place)
+
+    def walk(function: str, callers: list[Call], known: dict[str, str]) -> Iterator[Call]:
+        for place in bodies.get(function, ()) if len(callers) <= _DEEPEST else ():
+            call = Call(Report(words.filled(place.text, known), folder), started)
+            call.outline, call.place, call.callers, call.report.values = outline, place, [*callers], known
             call.setting = place if "$" in place.text else None
-            calls.append(call)
-    return calls
+            name = call.program.name
+            if name and name in bodies:
+                yield from walk(
+                    name, [call, *callers], {**known, **_numbered(words.split(place.text, known)[1:])}
+                )
+            elif name in ("", "export", "local"):
+                pairs = (word.partition("=") for word in words.split(place.text, known))
+                known = {**known, **{name: value for name, equals, value in pairs if equals}}
+            elif call.program.is_work:
+                yield call
+
+    of_the_job = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_", "MUSTER_"))}
+    return [*walk("", [], {**of_the_job, **(values or {})})]
 
 
-def _candidates(outline: Outline, line: int, text: str) -> list[Command]:
-    """The commands on that line that are most like the text, which bash has laid out anew."""
-    words = text.split()
-    if not words:
+def _numbered(arguments: list[str]) -> dict[str, str]:
+    return {str(number): argument for number, argument in enumerate(arguments, 1)}
+
+
+def _candidates(outline: Outline, line: int | None, text: str) -> list[Command]:
+    """The commands on that line (None: in any function) most like the text, which bash has laid out anew."""
+    parts = text.split()
+    if not parts:
         return []
-    first = re.split(r"[(`]", words[0])[0]
-    here = outline.at(line) or outline.at(line - 1)  # bash counts one too many within some $(...)
+    first = re.split(r"[(`]", parts[0])[0]
+    if line is None:
+        here = [command for command in outline.commands if outline.function_of(command)]
+    else:
+        here = outline.at(line) or outline.at(line - 1)  # bash counts one too many within some $(...)
     here = [command for command in here if first in command.text or command.words[0] == "eval"]
 
     def likeness(command: Command) -> tuple[bool, bool, int]:
-        differences = len(set(words) ^ set(command.text.split()))
+        differences = len(set(parts) ^ set(command.text.split()))
         return command.text.startswith(first), command.words[0] == "eval" != first, -differences
 
     best = max(map(likeness, here), default=None)

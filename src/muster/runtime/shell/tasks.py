@@ -37,7 +37,7 @@ def watched(job: Assignment) -> Watch | None:
 
     job.command = [*shell, reports.PREFIX + text, *arguments]
     job.own[reports.VARIABLE] = job.environ[reports.VARIABLE] = reports.variable()
-    return Watch(Outline(text), job.workdir)
+    return Watch(Outline(text), job.workdir, sees_processes=not job.container)
 
 
 def _is_bash(program: str, workdir: str) -> bool:

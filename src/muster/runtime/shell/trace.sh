@@ -15,18 +15,26 @@ _muster_send() {
 _muster_start() {
   _muster_process=$$/${_muster_id-} _muster_count=${_muster_count-0}
   _muster_jobs= _muster_job= _muster_file= _muster_lent= _muster_traps=
+  _muster_piped=("") # `set -a` exports no array
   case $-${BASH_XTRACEFD:+v} in *v*) return 0 ;; esac
-  local _text=${BASH_EXECUTION_STRING-} _note='_muster_note "$_" $LINENO "${PIPESTATUS[@]-0}" || :'
+  local _text=${BASH_EXECUTION_STRING-}
+  local _note='_muster_note "${1-}" "${2-}" "${3-}" "${4-}" "$_" $LINENO "${PIPESTATUS[@]-0}" || :'
+  _note+='; [[ -z ${_muster_stopped-} ]] || trap - RETURN'
   _muster_send shell "$_muster_process" "$BASH_VERSION" "${_text:0:3000}"
   set -T
+  # A function's return overwrites the statuses of its last pipeline. Any command here would be reported as the
+  # script's, so this trap is an empty loop, and saves them while it expands its redirection.
+  _muster_null=/dev/null
+  trap 'for _ in; do :; done 2>"${_muster_null#"${_muster_piped:=${_muster_id-} ${PIPESTATUS[@]-}}"}"' RETURN
   trap "{ $_note; ${1-}: \"\$_muster_word\"; } 212>&2 2>/dev/null || { : \"\$_\"; } 2>/dev/null" DEBUG
 }
 
 _muster_note() {
   local _options=${-//[!aux]}
   [[ -z $_options ]] || set +aux
-  local IFS=' ' _command=$BASH_COMMAND _before=$_muster_id _target=
-  _muster_word=$1 _muster_id=${BASHPID-$$${BASH_SUBSHELL#0}}:$((++_muster_count))
+  local IFS=' ' _command=$BASH_COMMAND _before=$_muster_id _target= _values=
+  [[ $_muster_piped != *\ *\ * ]] || _muster_send piped "$_muster_piped"
+  _muster_piped= _muster_word=$5 _muster_id=${BASHPID-$$${BASH_SUBSHELL#0}}:$((++_muster_count))
   [[ $! == "$_muster_job" ]] || _muster_job=$! _muster_jobs="$! ${_muster_jobs:0:20000}"
   [[ -z $_muster_lent ]] || _muster_restore
   case $_command in
@@ -36,8 +44,14 @@ _muster_note() {
     *2\>* | *\&\>* | *\>\&*) _muster_redirected ;;
     *) [[ /dev/fd/212 -ef /dev/fd/213 ]] || _muster_inherited ;;
   esac
-  _muster_send command "$_muster_id" "$_before" "$_muster_process" ${#FUNCNAME[@]} "${BASH_SOURCE[1]}" "$2" \
-    "${*:3}" "$!" "$PWD" "$MUSTER_CHECK_STEPS" "${_target:0:2000}" "${_command:0:1000}"
+  case $_command in
+    kill\ *) _muster_find_gone ;;
+    echo\ * | printf\ *) ;;
+    *sh\ *\$* | *\$*sh\ * | *srun\ *\$* | tee\ *\$* | *\>*\$*) _muster_variables "$@" ;;
+  esac
+  _muster_send command "$_muster_id" "$_before" "$_muster_process" ${#FUNCNAME[@]} "${BASH_SOURCE[1]}" "$6" \
+    "${*:7}" "$!" "$PWD" "$MUSTER_CHECK_STEPS" "$SHELLOPTS" \
+    "${_values:0:4000}" "${_target:0:2000}" "${_command:0:1000}"
   case $_command in
     wait) _muster_collect ;;
     trap\ * | set\ -* | ulimit\ * | *BASH_XTRACEFD=*) _muster_give_way ;;
@@ -53,6 +67,30 @@ _muster_expand() {
   case $1 in *[\`\(\;\&\|\<\>$'\n']* | *[\{\[]*[=?]* | *\[*[+-][+-]* | *RANDOM*) return ;; esac
   case $1 in *\$[1-9@*]* | *\$\{[1-9@*]*) return ;; esac
   command eval "builtin set -- $1" && _target="$*"
+}
+
+# `_values` becomes the variables that the command names. $1 to $4 are the script's. A long value loses its middle.
+_muster_variables() {
+  local _rest=${_command:0:1000} _name _value
+  while [[ $_rest == *\$* ]]; do
+    _rest=${_rest#*\$} _rest=${_rest#\{} _name=${_rest%%[!A-Za-z0-9_]*}
+    case $_name in
+      [1-4]) _value=${!_name} ;;
+      '' | [0-9_]* | *RANDOM) continue ;;
+      *) _value="$_name[*]" _value=${!_value} ;;
+    esac
+    [[ ${#_value} -le 1000 ]] || _value="${_value:0:700} ${_value: -300}"
+    _values+=${_value:+$_name=$_value$'\034'}
+  done
+}
+
+# A job that has ended already is not stopped by this `kill`.
+_muster_find_gone() {
+  local _rest="$_target " _job
+  while _job=${_rest%% *} && [[ $_rest ]]; do
+    _rest=${_rest#* }
+    [[ $_job != [1-9]* ]] || builtin kill -0 "$_job" || _muster_send gone "$_job"
+  done
 }
 
 # `_target` becomes the file that takes the command's stderr, &1 for its stdout, or - when that is not known.
@@ -109,18 +147,23 @@ _muster_give_way() {
 
 _muster_stop() {
   trap - DEBUG
+  [[ $- != *T* ]] || _muster_stopped=(1) # bash would undo a change to the RETURN trap here
   unset MUSTER_SCRIPT_LINES
   _muster_send stop "$_muster_id"
 }
 
-# A command that is itself bash reads these functions as its BASH_ENV. No other program sees that variable.
+# A command that is bash, or only starts it, reads these functions as its BASH_ENV. No other sees that variable.
 _muster_lend() {
-  local _words=$_command _program _first
+  local _words=$_command _program _first _padding=
   while _program=${_words%% *} && [[ $_program != "$_words" ]]; do
     case $_program in *=* | exec | -- | nohup) _words=${_words#* } ;; *) break ;; esac
   done
   case $_program in
     bash | */bash) ;;
+    xargs | timeout)
+      [[ $_words == *\ bash\ * && $_words != *srun\ * ]] || return
+      # Several shells may read it. Bash keeps a short text in a pipe, and a long one in a file.
+      builtin printf -v _padding '%66000s' ;;
     */*.sh | */*.sh\")
       _muster_expand "$_program"
       builtin read -rn 80 _first <"$_target" && [[ $_first == \#!*bash* ]] || return ;;
@@ -129,8 +172,9 @@ _muster_lend() {
   _muster_lent='unset BASH_ENV'
   [[ -z ${BASH_ENV+set} ]] || builtin printf -v _muster_lent 'BASH_ENV=%q' "$BASH_ENV"
   command exec 214<<<"{ exec 214<&-; $_muster_lent; } 2>/dev/null; ${BASH_ENV:+. \"\$BASH_ENV\";}
-    { $(declare -f _muster_{send,start,note,expand,redirected,inherited,collect,give_way,stop,lend,restore})
-      _muster_id=$_muster_id _muster_count=$_muster_count; _muster_start; } 2>/dev/null" || return
+    { $(declare -f _muster_{send,start,note,expand,variables,find_gone,redirected,inherited})
+      $(declare -f _muster_{collect,give_way,stop,lend,restore})
+      _muster_id=$_muster_id _muster_count=$_muster_count; _muster_start; } 2>/dev/null$_padding" || return
   export BASH_ENV=/dev/fd/214
 }
 

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 _REMEMBERED = 4096  # of anything; a loop may run for weeks
 _SETS_VARIABLES = ("", "for", "read", "local", "declare", "let", "unset", "mapfile")
 _SETS_EVERYTHING = ("export", "source", ".", "module", "conda", "set", "shift")
+# After these, work that was put in the background is still all that the script has done.
+_GLANCES = r"|:|cat|date|disown|echo|exit|for|head|jobs|ls|nvidia-smi|printf|ps|sleep|tail|true"
+_FOLLOWS = r"tail.* -(-pid|\w*[fF])"
 
 
 class Tracker:
@@ -29,6 +32,10 @@ class Tracker:
         self.running: dict[str, Call] = {}  # work whose status has not been seen
         self.guessed: list[Call] = []
         self.kills: deque[Kill] = deque(maxlen=_REMEMBERED)
+        self.unattended: deque[Call] = deque(
+            maxlen=_REMEMBERED
+        )  # background commands, and only glances since
+        self._gone: list[str] = []  # jobs that the next `kill` comes too late for
         self._sources, self._on_end = sources, on_end
         self._calls: dict[str, Call] = {}
         self._jobs: dict[str, Call] = {}  # by process id: its last call
@@ -44,8 +51,13 @@ class Tracker:
             self._sources.add_process(*fields)
         elif kind == "job":
             self.end_job(fields[0], int(fields[1]))
+        elif kind == "gone":
+            self._gone += fields
+        elif kind == "piped":
+            self._end_writers(*fields[0].split())
         elif kind == "stop" and (last := self._calls.get(fields[0])) and last.outline:
             self.guessed += guessed_calls(last.outline, last.report.folder, self.now, last.report.line)
+            self.unattended.clear()
 
     def finish(self, position: int) -> None:
         """The shell has exited 0."""
@@ -79,9 +91,23 @@ class Tracker:
             _remember(self.running, report.id, call)
         self._note_variables(call)
         if call.program.kills:
-            named = [word for word in report.target.split() if not word.startswith("-")]
-            known = report.text.startswith("kill ") and all(job in self._jobs for job in named)
-            self.kills.append(Kill(report.text, self.now, named if known else []))
+            self._note_kill(report)
+        if report.last_job or call.origin or call.then in ("&", "|"):
+            self._note_attention(call)
+
+    def _note_kill(self, report: Report) -> None:
+        named = [word for word in report.target.split() if not word.startswith("-")]
+        known = report.text.startswith("kill ") and all(job in self._jobs for job in named)
+        living = [job for job in named if job not in self._gone]
+        self._gone.clear()
+        if living or not named:
+            self.kills.append(Kill(report.text, self.now, living if known else []))
+
+    def _note_attention(self, call: Call) -> None:
+        if call.in_background:
+            self.unattended.append(call)
+        elif not re.fullmatch(_GLANCES, call.program.name) or re.match(_FOLLOWS, call.report.text):
+            self.unattended.clear()
 
     def _root(self, report: Report) -> Call:
         """Stands for what came before a script's first command, which may be in a subshell."""
@@ -114,6 +140,7 @@ class Tracker:
                 self._end_pipeline(before, new.statuses, forks=False)
         elif before.place in piped and before.then == "|":
             call.pipeline, call.fork_before = [*before.pipeline, call], before.fork_before
+            before.reader = call
         else:
             call.fork_before = before if piped else None
             self._end_pipeline(before, new.statuses, forks=not piped and new.last_job == old.last_job)
@@ -131,16 +158,29 @@ class Tracker:
         if inner and last.status is not None:
             return self._end_pipeline(inner, statuses[-1:])
         members = last.pipeline
+        if last.then == "|" and [*statuses] == [0]:  # that of a loop which it is piped into
+            return None
         if len(statuses) < len(members):  # only the status of the whole is known
-            members = members if statuses[-1] else members[-1:]
+            members = members if statuses[-1] and last.report.pipefail else members[-1:]
             statuses = [statuses[-1]] * len(members)
         elif len(statuses) > len(members) and last.then != "|":
             if last.fork_before and last.fork_before.last_in_fork:
                 self._end_pipeline(last.fork_before.last_in_fork, statuses[:1])
-            statuses = statuses[-len(members) :]
+            places = [_position(member, len(statuses)) for member in members]  # a loop may stand between them
+            statuses = (
+                [statuses[at] for at in places if at is not None]
+                if None not in places
+                else statuses[-len(members) :]
+            )
         for member, status in zip(members, statuses):
             self._end(member, status)
         return None
+
+    def _end_writers(self, last: str, *statuses: str) -> None:
+        """A pipeline has ended a function. The status of its last command comes as the function's."""
+        for member in self._calls[last].pipeline if last in self._calls else ():
+            if member.then == "|" and (at := _position(member, len(statuses))) is not None:
+                self._end(member, int(statuses[at]))
 
     def _end(self, call: Call, status: int) -> None:
         if call.status is not None:
@@ -174,6 +214,12 @@ class Tracker:
         if call.program.name in _SETS_VARIABLES:
             names = re.findall(r"(?<![$\w])\w+", call.report.text)
             self._versions.update(dict.fromkeys(names, self.now.count))
+
+
+def _position(call: Call, length: int) -> int | None:
+    """Within its pipeline, if that has so many commands."""
+    pipeline = call.place.joined("|") if call.place else []
+    return pipeline.index(call.place) if call.place and len(pipeline) == length else None
 
 
 def _remember(calls: dict[str, Call], key: str, call: Call) -> None:

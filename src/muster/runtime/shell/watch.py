@@ -13,7 +13,7 @@ from muster.runtime.keeper.masking import mask
 from muster.runtime.shell import deaths
 from muster.runtime.shell.calls import Kill
 from muster.runtime.shell.output import Output
-from muster.runtime.shell.programs import KILL
+from muster.runtime.shell.programs import KILL, program_of
 from muster.runtime.shell.recovery import Execution, reactions_to, recovered
 from muster.runtime.shell.reports import Separator
 from muster.runtime.shell.sources import Sources, guessed_calls
@@ -49,8 +49,17 @@ class Hidden:
 
 
 class Watch:
-    def __init__(self, outline: Outline, folder: str, source: str = "", judges_srun: bool = True) -> None:
+    def __init__(
+        self,
+        outline: Outline,
+        folder: str,
+        source: str = "",
+        judges_srun: bool = True,
+        sees_processes: bool = True,
+    ) -> None:
         """`source` is the file that the shell runs, if it is not `bash -c`."""
+        self._sees_processes = sees_processes  # a container has its own process ids
+        self._began = time.time() - 0.02  # files are stamped by a coarser clock
         self._outline, self._folder, self._judges_srun = outline, folder, judges_srun
         self._sources = Sources(outline, source)
         self._tracker = Tracker(self._sources, self._on_end)
@@ -86,8 +95,8 @@ class Watch:
         self._guess_inner_shells()
         found = [*self._among_failed(), *self._among_unknown()]
         if not found:
-            return None
-        death, when = min(found, key=lambda pair: self._position(pair[0]))
+            return self._abandoned_work()
+        death, when = min(found, key=lambda pair: (not pair[0].certain, self._position(pair[0])))
         return Hidden(death.status, _message(death), death, when)
 
     def words_on(self, hidden: Hidden) -> bytes:
@@ -100,9 +109,9 @@ class Watch:
 
     def _on_end(self, call: Call) -> None:
         if not call.status:
-            if call.program.is_work:
+            if call.program.is_work and not call.is_caller:
                 self._successes[tuple(call.places)] = _execution(call)
-                if "sh" in call.report.text and not call.is_caller:
+                if "sh" in call.report.text or call.report.values:
                     self._launchers.append(call)
                     del self._launchers[_KEPT:-_KEPT]
         elif call.program.is_work or call.status > 128:
@@ -112,13 +121,10 @@ class Watch:
                 del self._failures[_KEPT:-_KEPT]
 
     def _guess_inner_shells(self) -> None:
-        """As in `srun bash -c ...` or `sh train.sh`."""
-        for launcher in self._launchers:
-            outline = self._sources.script_of(launcher)
-            for call in guessed_calls(outline, launcher.report.folder, launcher.started) if outline else ():
-                if call.program.is_python:
-                    call.callers, call.status, call.ended = [launcher, *launcher.callers], 0, launcher.ended
-                    self._tracker.guessed.append(call)
+        unfinished = [call for call in self._tracker.running.values() if not call.is_caller]
+        for launcher in (*self._launchers, *unfinished):
+            calls = self._sources.calls_within(launcher)
+            self._tracker.guessed += (call for call in calls if call.program.is_runner or call.program.script)
 
     def _end_killed_jobs(self) -> None:
         """A job that the script never waited for has no status, but the shell says so when one is killed."""
@@ -133,35 +139,53 @@ class Watch:
     def _among_failed(self) -> Iterator[tuple[Death, float]]:
         for call, death, when in self._failures:
             if call.status == 1 and call.report.target and not (death and (death.traceback or death.file)):
-                # Behind a `tee`, the traceback may arrive after the shell's next report.
-                late = self._log.tracebacks(call.started.position, self._log.size)
-                if first := next((t for t in late if t.may_be_fatal and deaths.is_from(t, call)), None):
-                    death = deaths.Death(call, 1, first.text, first)
+                death = self._behind_a_pipe(call) or death
             if death and self._counts(death):
                 yield death, when
+
+    def _behind_a_pipe(self, call: Call) -> Death | None:
+        """The traceback may arrive after the shell's next report, or only in a file."""
+        late = self._log.tracebacks(call.started.position, self._log.size)
+        if first := next((t for t in late if t.may_be_fatal and deaths.is_from(t, call)), None):
+            return deaths.Death(call, 1, first.text, first)
+        return next(deaths.in_files(call, self._began), None)
 
     def _among_unknown(self) -> Iterator[tuple[Death, float]]:
         """Without a status only the output tells. It counts unless it may be from an excused command."""
         calls = [*self._tracker.running.values(), *self._tracker.guessed]
-        choices = [[death] for call in calls if (death := deaths.in_own_file(call))]
+        judged = {death.traceback.text for _, death, _ in self._failures if death and death.traceback}
+        by_file: dict[str | None, list[Death]] = {}
+        for death in (death for call in calls for death in deaths.in_files(call, self._began)):
+            if death.traceback and death.traceback.text not in judged:
+                by_file.setdefault(death.file, []).append(death)
+        choices = [*by_file.values()]
         failed = [call for call, _, _ in self._failures]
         for traceback in self._log.tracebacks(0, self._log.size) if calls else ():
             at = traceback.position
             if not any(_spans(c, at) and deaths.is_from(traceback, c) for c in failed):
                 suspects = [c for c in calls if _spans(c, at) and deaths.was_uncaught(traceback, c)]
                 choices.append([deaths.Death(call, 1, traceback.text, traceback) for call in suspects])
-        pythons = [call for call in self._tracker.guessed if call.program.is_python and not call.callers]
+        pythons = [call for call in self._tracker.guessed if call.program.is_python and call.status is None]
         for process, status in self._notices() if pythons else ():
             choices.append([deaths.Death(call, status, b"") for call in pythons if not process])
         return ((choice[0], time.time()) for choice in choices if choice and all(map(self._counts, choice)))
 
+    def _abandoned_work(self) -> Hidden | None:
+        """Work that is about to be killed with the shell, which did nothing but start it."""
+        for call in self._tracker.unattended if self._sees_processes else ():
+            job = call.job or (call.report.shell if call.origin else "")
+            if _has_work(call) and _is_checked(call) and _is_alive(job) and not any(self._kills(call)):
+                return Hidden(
+                    1, f"{_where(call)}the shell exited while its work ran in the background; add `wait`"
+                )
+        return None
+
     def _counts(self, death: Death) -> bool:
         call = death.call
-        unchecked = any(not c.report.checked or f"{SWITCH}=0" in c.report.text for c in (call, *call.callers))
-        if unchecked or (call.program.name == "srun" and not self._judges_srun):
+        if not _is_checked(call) or (call.program.name == "srun" and not self._judges_srun):
             return False
         reactions = reactions_to([*call.places, *call.waited_at])
-        if death.was_meant(self._kills(call)) or (reactions and (death.is_probe or not death.certain)):
+        if death.was_meant(self._kills(call)) or death.is_an_answer(reactions):
             return False
         return not recovered(_execution(call), reactions, [*self._successes.values(), *self._assumed(call)])
 
@@ -186,6 +210,24 @@ class Watch:
         return death.call.ended.position
 
 
+def _is_checked(call: Call) -> bool:
+    return all(c.report.checked and f"{SWITCH}=0" not in c.report.text for c in (call, *call.callers))
+
+
+def _has_work(call: Call) -> bool:
+    """It is work, or comes before work in a subshell, as in `(sleep 60; python train.py) &`."""
+    later = call.place.block.commands[call.place.index :] if call.place and call.origin else []
+    return call.program.is_work or any(program_of(command.text).is_work for command in later)
+
+
+def _is_alive(process: str) -> bool:
+    try:
+        os.kill(int(process), 0)
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 def _spans(call: Call, position: int) -> bool:
     return call.started.position <= position and (call.status is None or position < call.ended.position)
 
@@ -204,8 +246,13 @@ def _message(death: Death) -> str:
     ending = f"exited {death.status}"
     if death.by_signal:
         ending = f"was killed by {signal.Signals(death.status - 128).name}"
-    if call.outline and call.outline.name and call.place:
-        return (
-            f"{call.outline.name}:{call.place.first}: {name} {ending}, and the script hid that by exiting 0"
-        )
-    return f"{name} {ending}, and the shell hid that by exiting 0"
+    where = _where(call)
+    return f"{where}{name} {ending}, and the {'script' if where else 'shell'} hid that by exiting 0"
+
+
+def _where(call: Call) -> str:
+    return (
+        f"{call.outline.name}:{call.place.first}: "
+        if call.outline and call.outline.name and call.place
+        else ""
+    )
