@@ -69,7 +69,7 @@ def _add_keepers_findings(verdict: Verdict, ends: Sequence[TaskEnd]) -> None:
         count = "a process" if starved.oom_kills == 1 else f"{starved.oom_kills} processes"
         verdict.cause, verdict.advice = "host_oom", advice("host_oom")
         verdict.evidence = f"the job's memory ran out on {starved.host}, and the kernel killed {count}"
-    if blamed and blamed.hidden:
+    if blamed and blamed.hidden and blamed.hidden not in (verdict.evidence or ""):  # the log may end with it
         verdict.evidence = f"{verdict.evidence} ({blamed.hidden})"
 
 

@@ -45,7 +45,7 @@ _GAVE_UP = re.compile(r"giving up|gave up|aborting|exiting|stopping|terminating|
 # Before a match, these make it a quotation: a command, code, advice, a setting, history, or a model's text.
 _QUOTATION = re.compile(
     r"^(?:\s*\d+: )?(?:\++ |\s*# |\$ )|File \".*\", line \d|\b(?:e?grep|echo) +[-'\"]"
-    r"|(?:^|[\]:] |│|  )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
+    r"|(?:^|[\]:] |│|  |❱ +\d+ )\s*(?:raise|except|assert|if|elif|def|class|return|import|from) (?:[\w(]|$)"
     r"|(?:[Pp]otential|[Pp]ossible) (?:root )?(?:causes|reasons)|can happen (?:if|when)|^\s*(?:\(\d\)|\d\.) "
     r"|\b(?i:previous|earlier) (?:(?:job|run|attempt)\b|$)|\b[Rr]esum(?:ing|ed) (?:\w+ ){0,4}after "
     r"|so the task will be retried"
