@@ -27,7 +27,4 @@ def listing(part: str, run: str, output: str, checkpoints: dict[str, Any] | None
         found.files = [
             file for file in found.files if not any(fnmatch.fnmatch(file.name, p) for p in _NOT_FETCHED)
         ]
-    if part != "output" or output.startswith(f"{run}/"):
-        for file in found.files:
-            file.mode &= outputs.run_reach(run)
     return codec.encode(found)

@@ -133,8 +133,8 @@ class Sync:
         output = self.folders[0]
         for variant, name in output.history.variants.items():
             with contextlib.suppress(FileNotFoundError):
-                if fault := _fault_in(self.plan, name, f"{output.path}/{variant}"):
-                    return verdict_for("missing_results", f"{fault} (in {variant})")
+                if fault := _fault_in(self.plan, self.run.path, output.path, name, variant):
+                    return verdict_for("missing_results", fault)
         return None
 
     def remove_working_copies(self) -> None:
@@ -358,8 +358,8 @@ class Sync:
             log.write(os.fsencode(line))
 
 
-def _fault_in(plan: Plan, name: str, path: str) -> str | None:
-    """Why the file at `path` would not pass as the result `name`."""
+def _fault_in(plan: Plan, run: str, output: str, name: str, variant: str) -> str | None:
+    """Why the file `variant` would not pass as the result `name`."""
     from pathlib import Path
 
     from muster.record import stamps
@@ -367,7 +367,10 @@ def _fault_in(plan: Plan, name: str, path: str) -> str | None:
     from muster.record.masking import Mask
     from muster.runtime.tracking.judge import MOST_PARSED, Judge
 
-    judge, written = Judge(plan, name), Written(stamps.Stamp(name, os.path.getsize(path), 0))
-    if judge.wants_rows(Path(path), MOST_PARSED):
-        judge.read(written, Path(path), None)
-    return written.fault and Mask(plan, os.environ).text(written.fault)
+    path = Path(output, variant)
+    judge, written = Judge(plan, name), Written(stamps.Stamp(name, path.stat().st_size, 0))
+    if judge.wants_rows(path, MOST_PARSED):
+        judge.read(written, path, None)
+    if not written.fault:
+        return None
+    return Mask(plan, os.environ, Path(run), Path(output)).text(f"{written.fault} (in {variant})")
