@@ -105,6 +105,12 @@ def test_a_step_that_was_stopped_or_made_good_does_not(run, body):
     assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "DONE")
 
 
+def test_a_traceback_that_only_tee_kept_is_copied_to_the_log(run):
+    result = run(f"f() {{ srun {sys.executable} -c 1/0 2>&1 | tee log >/dev/null; }}\nf & wait")
+    assert result.returncode == 1
+    assert "ZeroDivisionError" in result.stdout
+
+
 def test_a_step_that_something_else_killed_fails_the_run(run):
     assert run("srun sh -c 'kill -9 $$' &\nwait").returncode == 137
 

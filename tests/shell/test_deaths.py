@@ -423,6 +423,14 @@ def test_a_shell_that_sends_no_reports(folder, text, status):
     assert (hidden and hidden.status) == status
 
 
+def test_another_tasks_line_does_not_end_a_traceback():
+    watch = Watch(Outline("python bad.py; :"), "/")
+    watch.feed(
+        b'Traceback (most recent call last):\n  File "bad.py", line 1, in <module>\ntraining\nOSError: x\n'
+    )
+    assert watch.hidden_failure().fields([])["hidden_output"].endswith("OSError: x\n")
+
+
 REPORT = b"\x1emuster\x1fjob\x1f1\x1f0\n"
 
 

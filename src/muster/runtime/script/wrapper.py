@@ -57,7 +57,7 @@ def run(plan: Plan, script: Script, folder: str) -> int:
     step = _failed_step(folder, outline, copier.reported)
     hidden = None if status else watch.hidden_failure()
     if step and not (hidden and hidden.when < (step.ended or 0.0)):
-        streams.show_tails(step.logs, since=step.started)
+        streams.show_tails({*step.logs, *watch.logs_at(step.lines[:1])}, since=step.started)
         place = f"{script.name}:{step.lines[0]}" if step.lines else script.name
         message = f"{place}: an srun step exited {step.exit_code}, and the script hid that by exiting 0"
         hidden = Hidden(step.exit_code, message)

@@ -19,7 +19,8 @@ _BLOCK, _RECENT_BLOCKS, _KEPT_BLOCKS = 1 << 15, 8, 128
 _BORDER = rb"\s|\xe2\x94\x82"  # of rich's box
 _FRAME = rb'File "([^"\n]*)", line \d+, in (\S+)|([^%s]+):\d+[%s]+in[%s]+(\S+)' % (_BORDER, _BORDER, _BORDER)
 _COLOUR = rb"\x1b\[[\d;]*m"
-_EXCEPTION = rb"(?m)^(?:\S*\[\w+\]: ?|\d+: )?([A-Za-z_][\w.]*)(?::.*)?\r?$"
+# Other tasks may print in between, so a word such as "training" must not pass for the exception.
+_EXCEPTION = rb"(?m)^(?:\S*\[\w+\]: ?|\d+: )?([A-Z_][\w.]*|[a-z]\w*(?:\.\w+)+)(?::.*)?\r?$"
 _REPORT_OF_RANKS = rb"(?s).{0,16000}?Root Cause.*?\n=+\n"  # follows torchrun's ChildFailedError
 
 

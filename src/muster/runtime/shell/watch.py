@@ -99,6 +99,12 @@ class Watch:
         death, when = min(found, key=lambda pair: (not pair[0].certain, self._position(pair[0])))
         return Hidden(death.status, _message(death), death, when)
 
+    def logs_at(self, lines: list[int]) -> list[str]:
+        """The files in which a command on one of the script's lines has left a traceback."""
+        calls = [*self._tracker.running.values(), *(call for call, _, _ in self._failures)]
+        here = (c for c in calls if c.outline is self._outline and c.report.line in lines)
+        return [death.file for call in here for death in deaths.in_files(call, self._began) if death.file]
+
     def words_on(self, hidden: Hidden) -> bytes:
         """What to add to the task's log."""
         words = b"" if self._log.tail(self._log.size - 1, self._log.size) in (b"", b"\n") else b"\n"
