@@ -132,6 +132,16 @@ def test_a_powered_off_node_fails_the_run(slurm):
     wait_until(lambda: not asleep(slurm))
 
 
+def test_a_node_that_restarts_before_slurm_misses_it_fails_the_run(slurm):
+    name = submit(slurm, f"nodes: 2\nrun: {sleeper(slurm)}\n")
+    wait_until(lambda: len(asleep(slurm)) == 2)
+    second = status(slurm, name)["hosts"][1]
+    for step in (slurm.lab.cut, slurm.lab.off, slurm.lab.join, slurm.lab.boot):
+        step(second)
+    record = ended(slurm, name)
+    assert (record["cause"], record["host"]) == ("node_failure", second)
+
+
 def test_a_root_that_slurm_cannot_write_below_is_refused(slurm):
     result = slurm.muster("run", "--on", "slurm", "--", "true", env={"MUSTER_HOME": "a\\b"}, check=False)
     assert (result.returncode, "backslash" in result.stderr) == (2, True)

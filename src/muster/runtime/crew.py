@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 TICK = 0.25
 _BEATS_PER_SECOND = 200  # from all keepers together
+_MOST_ASKED = 3  # silent hosts, at each look
 _PATIENCE = 10.0  # for a keeper that has been told to finish
 
 
@@ -188,6 +189,19 @@ class Crew:
         if self.venue.lease and now >= self._next_ping:
             self._ping()
             self._next_ping = now + self.venue.lease / 6
+        elif not self.venue.lease and self.live and now >= self._next_ping:
+            self._look_for_restarts(now)
+            self._next_ping = now + _PATIENCE
+
+    def _look_for_restarts(self, now: float) -> None:
+        """Silence alone proves nothing, since the line may only be slow."""
+        patience = max(_PATIENCE, 4 * self.beat)
+        silent = [node for node, heard in self.heard.items() if now - heard > patience]
+        for node in silent[:_MOST_ASKED] if not self.lost else ():
+            # Slurm counts in whole seconds.
+            if self.venue.has_restarted(self.venue.hosts[node], time.time() - (now - self.heard[node]) - 2):
+                loss = {"is": "lost", "node": node, "why": "it has restarted", "cause": "node_failure"}
+                self._hear(self.links[0], loss)
 
     def _ping(self) -> None:
         self.order("ping")

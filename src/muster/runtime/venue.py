@@ -89,6 +89,10 @@ class Venue:
         """What it says has become of a host."""
         return None
 
+    def has_restarted(self, host: str, since: float) -> bool:
+        """Asked of a host that has gone silent, where there is no lease."""
+        return False
+
     def variables(self) -> dict[str, str]:
         """For every task."""
         return {}

@@ -123,6 +123,12 @@ class SlurmVenue(Venue):
                 return verdict
         return None
 
+    def has_restarted(self, host: str, since: float) -> bool:
+        """Slurm lets a job run on when a node other than its first is back before it was missed."""
+        with contextlib.suppress(MusterError):
+            return any(_has_booted(node, since) for node in commands.show("node", host, cluster=None))
+        return False
+
     def _job_log(self, job_id: str) -> str:
         return ""
 
@@ -319,12 +325,17 @@ def _size(path: str) -> int:
 
 def host_verdict(host: str, since: float, cluster: str | None) -> Verdict | None:
     """For a job that Slurm has forgotten: it still knows whether the job's node is down, or has restarted."""
-    with contextlib.suppress(MusterError, ValueError):
+    with contextlib.suppress(MusterError):
         for node in commands.show("node", host, cluster=cluster):
-            is_down = re.search("DOWN|NOT_RESPONDING|FAIL", node.get("State", ""))
-            if is_down or time.mktime(time.strptime(node["SlurmdStartTime"], "%Y-%m-%dT%H:%M:%S")) > since:
+            if re.search("DOWN|NOT_RESPONDING|FAIL", node.get("State", "")) or _has_booted(node, since):
                 return verdict_for("node_failure", f"{host} went down while the job ran there", host=host)
     return None
+
+
+def _has_booted(node: dict[str, str], since: float) -> bool:
+    with contextlib.suppress(ValueError):  # it may never have
+        return time.mktime(time.strptime(node.get("BootTime", ""), "%Y-%m-%dT%H:%M:%S")) > since
+    return False
 
 
 def scheduled_verdict(state: str | None, log: str) -> Verdict | None:
