@@ -44,6 +44,8 @@ def work_through(seeds, outcomes):
                     break
                 outcomes[seed] = outcome
                 print(describe(seed, outcome), flush=True)
+                if outcome.scenario.fault == "stop-controller":
+                    break  # a controller that was restarted takes sound nodes for silent, in later trials too
 
 
 def describe(seed, outcome):

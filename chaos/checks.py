@@ -49,6 +49,7 @@ class Evidence:
     host_logs: str = ""  # on the own disks of hosts that share no file system
     messages: dict[str, str] = field(default_factory=dict)  # all else that Muster wrote, by source
     # What the fault excuses or demands:
+    unpowered: set[str] = field(default_factory=set)  # hosts that lost their power
     isolated: set[str] = field(default_factory=set)  # hosts that nobody could tell to stop
     unpiped: bool = False  # a task's newest lines may have been in a pipe whose reader died
     disk_was_full: bool = False

@@ -99,6 +99,7 @@ def power_off(trial):
     host, site = _host(trial), trial.site
     site.cut(host)  # first, or the dying processes would close their connections politely
     site.off(host)
+    trial.evidence.unpowered.add(host)
     trial.evidence.unpiped = True
     trial.evidence.reach = _runs_on(trial, host)
     if host != trial.seat.client:

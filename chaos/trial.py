@@ -17,6 +17,7 @@ from chaos.scenario import MAX_RUNNING, SSH, Scenario
 
 NAME = "chaos"
 PATIENCE = 120  # for any one command, once the fault is healed
+_HOST_FAULTS = ("power-off", "cut-off", "late-node", "io-errors")
 _RETRIED = ["node_failure", "network", "unknown", "crash", "host_oom", "disk", "user_error", "container"]
 
 
@@ -206,7 +207,10 @@ class Trial:
         known = len(self.ledger()) if known is None else known
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not self._leftovers(), self.linger)
-        evidence.leftovers += self._leftovers() + (self.site.containers() if self.scenario.container else [])
+        containers = self.site.containers() if self.scenario.container else []
+        # After a power loss only the engine's record is left, and the next task on that host removes it.
+        containers = [each for each in containers if each.partition(":")[0] not in evidence.unpowered]
+        evidence.leftovers += self._leftovers() + containers
         late = (entry for entry in self.ledger()[known:] if entry.event == "start")
         evidence.late_starts += [entry for entry in late if entry.host not in evidence.isolated]
 
@@ -252,14 +256,10 @@ class Trial:
         site = self.site
         for process in site.processes():
             process.signal(signal.SIGKILL)
-        if self.scenario.backend == "slurm" or self.scenario.fault in (
-            "power-off",
-            "cut-off",
-            "late-node",
-            "io-errors",
-        ):
+        needs_reset = self.scenario.backend == "slurm" or self.scenario.fault in _HOST_FAULTS
+        if needs_reset and self.scenario.fault != "stop-controller":  # that lab is not used again
             site.reset()
-        if any("container" in leftover for leftover in self.evidence.leftovers):
+        if self.scenario.container and (self.evidence.leftovers or self.evidence.unpowered):
             for node in site.nodes:
                 site.on(node, "podman", "rm", "--all", "--force", "--time=0", check=False)
         for folder in (self.seat.base, *self._roots()):
