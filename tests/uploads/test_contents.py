@@ -164,3 +164,11 @@ def test_a_remote_output_that_was_not_there_leaves_the_upload_pending(ended_run,
         ["pending"],
         False,
     )
+
+
+def test_a_secret_is_found_as_bash_quotes_it(ended_run, tmp_path):
+    run = ended_run(
+        Upload(f"{tmp_path}/to", exact=True), files={"trace": "+ login 'it'\\''s-a-dummy'"}, secrets=["KEY"]
+    )
+    upload(run, env={"KEY": "it's-a-dummy"})
+    assert tree(tmp_path / "to")["trace"].replace(b"*", b"") == b"+ login ''"

@@ -14,6 +14,7 @@ from muster.record import secret_places, secrets, spans
 from muster.record.layout import RunFolder
 from muster.record.ledger import watched
 from muster.record.plan import Plan
+from muster.record.quoting import spellings
 from muster.record.secret_places import OUTPUT, WORK, Recovered, Searched, SecretPlaces
 from muster.record.spans import SHORTEST_ANYWHERE, Span
 from muster.record.stamps import stamp
@@ -117,10 +118,10 @@ class Mask:
 
 
 def _forms(value: str) -> set[bytes]:
-    """As it is, and as programs write it into JSON, a URL, an Authorization header or a NumPy array."""
+    """As it is, and as programs write it into bash, JSON, a URL, an HTTP header or a NumPy array."""
     raw = os.fsencode(value)
     escaped = (json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
-    forms = {raw.strip(), *map(os.fsencode, escaped), urllib.parse.quote(raw, safe="").encode()}
+    forms = {*spellings(raw.strip()), *map(os.fsencode, escaped), urllib.parse.quote(raw, safe="").encode()}
     forms.update(line.strip() for line in raw.splitlines() if len(line.strip()) >= _SHORTEST_UNDECLARED)
     if len(raw.strip()) >= SHORTEST_ANYWHERE:  # without the outer zeros, both byte orders are mostly one form
         forms.update(value.strip().encode(wide, "surrogatepass").strip(b"\0") for wide in _WIDE)

@@ -5,31 +5,18 @@ from __future__ import annotations
 import os
 import re
 
+from muster.record.quoting import spellings
+
 MASK = b"***"
 # Masking a value such as "1" would ruin the log, and give the value away.
 MIN_LENGTH = 4
-
-
-def _spellings(secret: bytes) -> set[bytes]:
-    """As it is, and as bash quotes it in `set -x`, `export -p` and `printf %q`."""
-    if secret.isalnum():
-        return {secret}
-    escaped = re.sub(rb"[\\']", rb"\\\g<0>", secret).replace(b"\t", rb"\t").replace(b"\n", rb"\n")
-    return {
-        secret,
-        secret.replace(b"'", rb"'\''"),
-        re.sub(rb'["$`\\]', rb"\\\g<0>", secret),
-        re.sub(rb"""[][ !"$&'()*,;<>?\\^`{|}]""", rb"\\\g<0>", secret),
-        escaped,
-        re.sub(rb"[^ -~]", lambda byte: b"\\%03o" % ord(byte[0]), escaped),  # in the C locale
-    }
 
 
 class Masker:
     def __init__(self, values: list[str]) -> None:
         # Each line of a key counts by itself too, since launchers put a prefix before every line.
         parts = {os.fsencode(part.strip()) for value in values for part in (value, *value.splitlines())}
-        forms = {form for part in parts if len(part) >= MIN_LENGTH for form in _spellings(part)}
+        forms = {form for part in parts if len(part) >= MIN_LENGTH for form in spellings(part)}
         self._secrets = sorted(forms, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets))) if self._secrets else None
         self._held = b""
