@@ -166,7 +166,7 @@ def test_a_remote_output_that_was_not_there_leaves_the_upload_pending(ended_run,
     )
 
 
-def test_a_secret_is_found_as_bash_quotes_it(ended_run, tmp_path):
+def test_a_secret_is_found_as_bash_quotes_it(ended_run, upload, tmp_path):
     run = ended_run(
         Upload(f"{tmp_path}/to", exact=True), files={"trace": "+ login 'it'\\''s-a-dummy'"}, secrets=["KEY"]
     )
