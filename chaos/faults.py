@@ -221,7 +221,8 @@ def stop_controller(trial):
     def controllers():
         return [process for process in trial.site.processes(user=0) if "slurmctld" in process.command]
 
-    controllers()[0].signal(signal.SIGTERM)
+    for process in controllers():  # one of them is only its helper
+        process.signal(signal.SIGTERM)
     wait_until(lambda: not controllers())
     trial.glance()
     trial.open_gate_soon()

@@ -126,3 +126,14 @@ def test_an_earlier_turn_can_neither_write_nor_start(store):
     silence(store.run(0), before=(2, 0))
     with pytest.raises(Superseded):
         second.check()
+
+
+def test_the_host_that_is_down_is_blamed_and_not_the_first(slurm):
+    name = submit(slurm, "nodes: 2\nrun: touch up-$NODE_RANK; sleep 600\n")
+    wait_until(lambda: len(list(slurm.path.glob("up-*"))) == 2)
+    second = status(slurm, name)["hosts"][1]
+    slurm.kill(own_processes(slurm, "conduct")[0], signal.SIGSTOP)  # so it has no time to record anything
+    slurm.lab.off(second)
+    slurm.lab.root("login", "scontrol", "update", f"NodeName={second}", "State=DOWN", "Reason=silent")
+    record = ended(slurm, name)
+    assert (record["cause"], record["host"]) == ("node_failure", second)

@@ -103,7 +103,7 @@ class Conductor:
             return earlier.verdict
         if earlier.state != "running":
             return None
-        from muster.runtime.inquest import infer
+        from muster.runtime.inquest import infer, with_host
 
         attempt = self.folder.attempt(earlier.attempt)
         for folder in (attempt.path, attempt.ends, attempt.logs):
@@ -111,11 +111,7 @@ class Conductor:
         if earlier.token:
             self.venue.clear(attempt, earlier.token, earlier.hosts)
         scheduled = self.venue.explain(attempt, earlier.job_id) if earlier.job_id else None
-        if not scheduled and earlier.batch_host:
-            scheduled = self.venue.explain_host(earlier.batch_host, earlier.attempt_started or time.time())
-        if scheduled and scheduled.cause == "node_failure" and not scheduled.host:
-            # Any other host's death leaves the conductor time to record it.
-            scheduled.host = earlier.batch_host or earlier.hosts[0]
+        scheduled = with_host(scheduled, earlier, lambda: self.venue.explain_hosts(earlier))
         verdict = infer(self.store, self.index, earlier.launch, earlier.attempt, scheduled)
         at_fault = [verdict.host] if verdict.host and verdict.cause in HOST_FAULTS else []
         return None if self._end_attempt(verdict, at_fault) else verdict

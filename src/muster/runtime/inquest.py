@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 from muster.record import store as records
 from muster.record.outcome import Verdict
 from muster.record.plan import MAIN
+from muster.record.progress import Progress
 from muster.record.store import Store
 from muster.runtime.halt import verdict_for
 
@@ -33,6 +35,19 @@ def infer(store: Store, index: int, launch: int, attempt: int, scheduled: Verdic
     else:
         verdict = lost("the conductor ended without recording a verdict")
     return dataclasses.replace(verdict, inferred=True)
+
+
+def with_host(
+    scheduled: Verdict | None, progress: Progress, ask: Callable[[], Verdict | None]
+) -> Verdict | None:
+    """Fill in what the scheduler's account of a job lacks from what `ask` finds out about its hosts."""
+    if not scheduled:
+        return ask()
+    if scheduled.cause == "node_failure" and not scheduled.host and progress.hosts:
+        down = ask()
+        # Any other host's death usually leaves the conductor time to record it.
+        scheduled.host = down.host if down else progress.batch_host or progress.hosts[0]
+    return scheduled
 
 
 def lost(evidence: str) -> Verdict:

@@ -85,8 +85,8 @@ class Venue:
         """What the scheduler says it did to this job, or to an earlier one."""
         return None
 
-    def explain_host(self, host: str, since: float) -> Verdict | None:
-        """What it says has become of a host."""
+    def explain_hosts(self, earlier: Progress) -> Verdict | None:
+        """What it says has become of an earlier attempt's hosts."""
         return None
 
     def has_restarted(self, host: str, since: float) -> bool:

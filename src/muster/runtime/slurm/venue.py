@@ -166,8 +166,8 @@ class JobVenue(SlurmVenue):
         log = tail(folder.launcher_log) + tail(batches.output_path(self.store, self.allocation), 4096)
         return scheduled_verdict(None, log) or verdict_for("node_failure", "Slurm requeued the job")
 
-    def explain_host(self, host: str, since: float) -> Verdict | None:
-        return host_verdict(host, since, None)
+    def explain_hosts(self, earlier: Progress) -> Verdict | None:
+        return host_verdict(earlier, None)
 
     def leaves_hooks(self, progress: Progress, verdict: Verdict) -> bool:
         is_ending = verdict.cause in ("node_failure", "preempted")
@@ -323,11 +323,15 @@ def _size(path: str) -> int:
     return 0
 
 
-def host_verdict(host: str, since: float, cluster: str | None) -> Verdict | None:
-    """For a job that Slurm has forgotten: it still knows whether the job's node is down, or has restarted."""
+def host_verdict(progress: Progress, cluster: str | None) -> Verdict | None:
+    """Slurm forgets a job, and does not say which node failed it. It does know which are down or rebooted."""
+    if not (progress.hosts and progress.attempt_started):
+        return None
     with contextlib.suppress(MusterError):
-        for node in commands.show("node", host, cluster=cluster):
-            if re.search("DOWN|NOT_RESPONDING|FAIL", node.get("State", "")) or _has_booted(node, since):
+        nodes = commands.show("node", hostlist.compress(progress.hosts), cluster=cluster)
+        for node in sorted(nodes, key=lambda node: node["NodeName"] != progress.batch_host):
+            host, is_down = node["NodeName"], re.search("DOWN|NOT_RESPONDING|FAIL", node.get("State", ""))
+            if is_down or _has_booted(node, progress.attempt_started):
                 return verdict_for("node_failure", f"{host} went down while the job ran there", host=host)
     return None
 

@@ -124,10 +124,8 @@ class Reader:
             return state, verdict_for("node_failure", f"the site's Prolog failed on {host}", host=host)
         log = tail(output_path(store, job_id)).strip()
         verdict = scheduled_verdict(state, log)
-        if not (verdict or job) and progress and progress.batch_host and progress.attempt_started:
-            verdict = host_verdict(progress.batch_host, progress.attempt_started, scheduler.cluster)
-        if verdict and verdict.cause == "node_failure" and progress and progress.hosts:
-            verdict.host = verdict.host or progress.batch_host or progress.hosts[0]
+        if progress and (verdict or not job):
+            verdict = inquest.with_host(verdict, progress, lambda: host_verdict(progress, scheduler.cluster))
         if not verdict and state == "FAILED" and not store.run(standing.index).attempts():
             if log:  # the conductor could not start
                 verdict = verdict_for("environment", log.splitlines()[-1])
