@@ -208,7 +208,8 @@ def occupied(cluster, hosts):
     wait_until(lambda: len(asleep(cluster)) == hosts)
     yield
     cluster.muster("cancel", name)
-    ended(cluster, name)
+    folder = ended(cluster, name)["dir"]
+    wait_until(lambda: not cluster.processes(f"dispatch {folder}"))
 
 
 @pytest.fixture
@@ -225,6 +226,13 @@ def on(pod, host):
     }
 
 
+def run_and_release(pod, job, *args):
+    """A run's GPUs come free a moment after its verdict, and the next would take other hosts."""
+    record = run(pod, job, *args)
+    wait_until(lambda: not pod.processes(f"dispatch {record['dir']}"))
+    return record
+
+
 def test_each_run_resumes_from_the_newest_checkpoint_wherever_it_is(pod):
     job = f"""
         output: {pod.output}
@@ -237,10 +245,10 @@ def test_each_run_resumes_from_the_newest_checkpoint_wherever_it_is(pod):
           # As if its clock were slow.
           if [ $(hostname) = node3 ]; then touch -d yesterday ckpt/last.ckpt; fi
     """
-    records = [run(pod, job), run(pod, job)]
+    records = [run_and_release(pod, job), run_and_release(pod, job)]
     with occupied(pod, 2):
-        records += [run(pod, job), run(pod, job)]
-    records.append(run(pod, job))
+        records += [run_and_release(pod, job), run_and_release(pod, job)]
+    records.append(run_and_release(pod, job))
 
     assert [record["hosts"][0] for record in records] == ["node1", "node1", "node3", "node3", "node1"]
     assert [said(pod, record["id"], 1) for record in records] == [[str(n)] * 2 for n in range(0, 500, 100)]
@@ -288,9 +296,10 @@ def test_a_run_on_another_host_loses_nothing_of_earlier_runs(pod):
           echo ran >> history.txt; echo "{{\\"score\\": $n}}" >> res.jsonl
           echo $n > last.txt; echo $n >> data.bin
     """
-    records = [run(pod, job, "--param", "n=1")]
+    pool(pod, hosts="node[1-2]", root=f"/scratch/{pod.marker}", gpus_per_node=8)
+    records = [run_and_release(pod, job, "--param", "n=1")]
     with occupied(pod, 1):
-        records += [run(pod, job, "--param", f"n={n}") for n in (2, 3)]
+        records += [run_and_release(pod, job, "--param", f"n={n}") for n in (2, 3)]
 
     assert [record["hosts"] for record in records] == [["node1"], ["node2"], ["node2"]]
     assert on(pod, "node1") == {

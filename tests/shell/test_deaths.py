@@ -143,6 +143,7 @@ DIED = [
     # Other ways to print an exception.
     "python pretty.py && echo saved",
     "FORCE_COLOR=1 python pretty.py 2>&1 | cat & wait",
+    "COLUMNS=40 python pretty.py 2>&1 | cat & wait",
     "if python logged.py; then echo saved; fi",
     # A kill that comes too late.
     "python bad.py >log 2>&1 &\n" + GONE + "kill $! 2>/dev/null || true",

@@ -17,7 +17,8 @@ _BASH_SAYS = (b": line ",)
 _DASH_SAYS = (b"Killed", b"Segmentation fault", b"Aborted", b"Bus error")
 _BLOCK, _RECENT_BLOCKS, _KEPT_BLOCKS = 1 << 15, 8, 128
 _BORDER = rb"\s|\xe2\x94\x82"  # of rich's box
-_FRAME = rb'File "([^"\n]*)", line \d+, in (\S+)|([^%s]+):\d+[%s]+in[%s]+(\S+)' % (_BORDER, _BORDER, _BORDER)
+_FRAME = rb'File "([^"\n]*)", line \d+, in (\S+)|([^%s]+):\d+[%s]*in[%s]*(\S+)' % (_BORDER, _BORDER, _BORDER)
+_FOLD = rb"(?<=\S) \xe2\x94\x82\r?\n\xe2\x94\x82 "  # rich breaks a long path at the edge of its box
 _COLOUR = rb"\x1b\[[\d;]*m"
 # Other tasks may print in between, so a word such as "training" must not pass for the exception.
 _EXCEPTION = rb"(?m)^(?:\S*\[\w+\]: ?|\d+: )?([A-Z_][\w.]*|[a-z]\w*(?:\.\w+)+)(?::.*)?\r?$"
@@ -29,7 +30,7 @@ class Traceback:
         """`text` starts within its first line, and may go on past its last."""
         self.position = position
         text = re.sub(_COLOUR, b"", text)
-        frame, last = re.search(_FRAME, text[:2000]), re.search(_EXCEPTION, text)
+        frame, last = re.search(_FRAME, re.sub(_FOLD, b"", text[:2000])), re.search(_EXCEPTION, text)
         file, function = (frame[1] or frame[3] or b"", frame[2] or frame[4]) if frame else (b"", b"")
         self.file = os.fsdecode(file)
         self.exception = last[1].decode().rpartition(".")[2] if last else ""
