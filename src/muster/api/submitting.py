@@ -218,6 +218,8 @@ def _start(prepared: Prepared, settings: dict[str, Any], notify: start.Notify, d
         if snapshot and not agent.hold_code(root, submission.id, snapshot.digest):
             agent.put_code(root, snapshot.digest, snapshot.archive())
         agent.create(codec.encode(submission), plans_text(prepared.plans))
+        if not submission.head:
+            agent.store(submission.folder).known_plans = prepared.plans
         home.remember(submission)
         start.launch(
             agent, submission, 1, dict(enumerate(prepared.plans)), os.environ, settings, notify, down

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from muster.backends import git
 from muster.backends.git import provenance
@@ -81,7 +82,8 @@ def _freeze(folder: Path, unwanted: set[Path], source: str, commit: str | None) 
     try:
         found = dict(_find(folder, unwanted))
         _check_size({str(path.relative_to(folder)): info.st_size for path, info in found.items()}, source)
-        read = (_read(path, info.st_mode, folder) for path, info in found.items())
+        known: dict[str, Any] = {}
+        read = (_read(path, info.st_mode, folder, known) for path, info in found.items())
         entries = tuple(sorted(filter(None, read), key=lambda entry: entry.path))
     except OSError as error:
         raise MusterError(f"cannot read {error.filename}: {error.strerror}") from None
@@ -126,12 +128,12 @@ def _check_size(sizes: dict[str, int], source: str) -> None:
     )
 
 
-def _read(path: Path, mode: int, folder: Path) -> Entry | None:
+def _read(path: Path, mode: int, folder: Path, known: dict[str, Any]) -> Entry | None:
     name = str(path.relative_to(folder))
     try:
         if stat.S_ISLNK(mode):
             return Entry(name, LINK, os.fsencode(_portable_target(path, folder)))
-        return Entry(name, permissions(str(folder), name), path.read_bytes())
+        return Entry(name, permissions(str(folder), name, known), path.read_bytes())
     except FileNotFoundError:  # an editor's swap file, gone since it was listed
         return None
 

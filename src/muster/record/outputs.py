@@ -95,11 +95,13 @@ def notes(folder: str) -> list[str]:
         return []
 
 
-def reach(folder: str, name: str) -> int:
-    """The permission bits of those who can get to that file or folder."""
-    path = os.path.join(folder, name)
-    barriers = _barriers(os.path.dirname(path)) | _barriers(os.path.dirname(os.path.realpath(path)))
-    return _allowed(barriers, os.stat(path).st_gid)
+def reach(folder: str, name: str, known: dict[str, _Barriers] | None = None) -> int:
+    """The permission bits of those who can get to that file or folder. `known` saves work between calls."""
+    path, known = os.path.join(folder, name), {} if known is None else known
+    if (parent := os.path.dirname(path)) not in known:
+        known[parent] = _barriers(parent)
+    beyond = _barriers(os.path.dirname(os.path.realpath(path))) if os.path.islink(path) else frozenset()
+    return _allowed(known[parent] | beyond, os.stat(path).st_gid)
 
 
 def run_reach(run: str) -> int:

@@ -47,6 +47,7 @@ class Store:
         if not found:
             raise MusterError(f"{self.folder.record} is missing or damaged")
         self.submission = found
+        self.known_plans: list[Plan] = []  # the submitter's own, which need not be read back
 
     @classmethod
     def create(cls, submission: Submission, plans: bytes) -> Store:
@@ -91,7 +92,7 @@ class Store:
             with open(self.folder.plans, "rb") as lines:
                 return [self._decode_plan(line) for line in lines]
 
-        plans = files.patiently(read)
+        plans = self.known_plans or files.patiently(read)
         if len(plans) != len(self.submission.points):
             raise MusterError(f"{self.folder.plans} is damaged")
         return plans

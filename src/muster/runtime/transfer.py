@@ -6,7 +6,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from muster.record import files
 from muster.record.layout import Root
@@ -41,11 +41,11 @@ def entries(folder: str, leave_out: Iterable[str] = ()) -> Iterator[tuple[str, o
     return below("")
 
 
-def permissions(folder: str, name: str) -> int:
+def permissions(folder: str, name: str, known: dict[str, Any] | None = None) -> int:
     """The mode for a copy of a file, in another folder and perhaps in another group."""
     from muster.record import copies, outputs
 
-    mode = os.stat(f"{folder}/{name}").st_mode & outputs.reach(folder, name)
+    mode = os.stat(f"{folder}/{name}").st_mode & outputs.reach(folder, name, known)
     return copies.without_group(mode & 0o755) | 0o600
 
 

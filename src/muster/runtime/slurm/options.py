@@ -184,6 +184,8 @@ def shape(plan: Plan) -> str:
 
 
 def _busiest(plan: Plan, count: Callable[[Group], int]) -> int:
+    if plan.run and not plan.services:
+        return count(plan.run)
     on_node: Counter[int] = Counter()
     for group in plan.groups:
         for replica in group.replicas:
