@@ -352,7 +352,7 @@ def test_files_links_and_folders_may_take_each_others_place(apart):
         nodes: 2
         retry: {{max: 1, causes: [user_error], backoff: 0s}}
         run: |
-          if [ $MUSTER_ATTEMPT != 1 ]; then echo '>' */* $(cat to-file); exit 1; fi
+          if [ $MUSTER_ATTEMPT != 1 ]; then read -r text <to-file; echo '>' */* $text; exit 1; fi
           rm -r file link to-file to-link; mkdir file link; touch {{file,link}}/$NODE_RANK
           echo flat > to-file; ln -s {kept.parent} to-link; cd {apart.path}; touch $NODE_RANK
           until [ -e 0 -a -e 1 ]; do sleep 0.05; done; exit 1
